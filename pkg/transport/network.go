@@ -1,0 +1,102 @@
+package transport
+
+import "net/netip"
+
+// NetworkType says how a network's frames travel between hosts.
+type NetworkType string
+
+// The types of network.
+const (
+	VXLAN  NetworkType = "vxlan"
+	GRE    NetworkType = "gre"
+	Geneve NetworkType = "geneve"
+	VLAN   NetworkType = "vlan"
+	Flat   NetworkType = "flat"
+	Local  NetworkType = "local"
+)
+
+// IsTunnel reports whether frames of this type are encapsulated.
+func (t NetworkType) IsTunnel() bool { return t == VXLAN || t == GRE || t == Geneve }
+
+// Segment is a network's identity on the wire.
+type Segment struct {
+	Type NetworkType
+	// PhysicalNetwork is set for VLAN and Flat.
+	PhysicalNetwork string
+	// ID is the tunnel key or the VLAN id, and zero for Flat and Local.
+	ID uint32
+}
+
+// Network is one broadcast domain.
+type Network struct {
+	ID       string
+	Revision uint64
+	Segment  Segment
+	// MTU is zero if it is not known.
+	MTU uint16
+	// QoSPolicy applies to the ports that name none.
+	QoSPolicy string
+	// Subnets are needed only for DHCP and distributed routing.
+	Subnets []Subnet
+}
+
+// Subnet is an address range of a Network.
+type Subnet struct {
+	CIDR netip.Prefix
+	// Gateway is invalid if there is none.
+	Gateway netip.Addr
+	DHCP    bool
+	DNS     []netip.Addr
+	Routes  []Route
+	// RouterMAC is the address of the subnet's distributed router, or zero.
+	RouterMAC MAC
+}
+
+// Route is a static route that DHCP hands out.
+type Route struct {
+	Destination netip.Prefix
+	NextHop     netip.Addr
+}
+
+// Endpoint is a MAC on another host.
+type Endpoint struct {
+	MAC MAC
+	// IPs are the addresses that the ARP responder may answer for.
+	IPs []netip.Addr
+	// Peer is the tunnel address of its host.
+	Peer netip.Addr
+}
+
+// Peer is the tunnel address of another host. Tunnelled frames are accepted from known peers only.
+type Peer struct {
+	Addr netip.Addr
+}
+
+// RouterMAC is the source address under which one host's distributed routers send frames to other hosts.
+type RouterMAC struct {
+	MAC MAC
+	// Local marks this host's own.
+	Local bool
+}
+
+// Key implements Record.
+func (n Network) Key() string { return n.ID }
+
+// Key implements Record.
+func (e Endpoint) Key() string { return "endpoint/" + e.MAC.String() }
+
+// Key implements Record.
+func (p Peer) Key() string { return "peer/" + p.Addr.String() }
+
+// Key implements Record.
+func (r RouterMAC) Key() string {
+	if r.Local {
+		return "router/local"
+	}
+	return "router/" + r.MAC.String()
+}
+
+func (Network) record()   {}
+func (Endpoint) record()  {}
+func (Peer) record()      {}
+func (RouterMAC) record() {}
