@@ -2,6 +2,7 @@ package yamldoc
 
 import (
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 )
@@ -33,6 +34,13 @@ func syntaxError(file, text string, err error) *Error {
 			return e
 		}
 		hint = "quote a value that starts with @, % or `"
+	case cause == "did not find expected key", cause == "did not find expected '-' indicator":
+		e.Line = failingLine(text, err)
+		hint = "line this up with the entries above, and quote a value that starts with a bracket or a quote"
+	case strings.HasPrefix(cause, "did not find expected ','"), cause == "did not find expected node content":
+		if strings.HasPrefix(err.Error(), "yaml: line ") {
+			e.Line++ // These two messages count lines from zero.
+		}
 	case strings.Contains(cause, "mapping values are not allowed"):
 		hint = "check the indentation, and quote a value that holds a colon and a space or ends in a colon"
 	}
@@ -50,4 +58,49 @@ func findLine(lines []string, from int, match func(string) bool) int {
 		}
 	}
 	return 0
+}
+
+// failingLine finds the line that causes err. The parser names only the start of the enclosing block, which may be
+// thousands of lines earlier. It gives up a few tokens past the fault, so the search goes back from there for as long
+// as the shortened text fails in the same way.
+func failingLine(text string, err error) int {
+	const maxSteps = 6
+	r := &lineReader{rest: text}
+	_, _ = decodeAll(r) // Only the position of the failure is of interest.
+	read := text[:len(text)-len(r.rest)]
+	for range maxSteps {
+		shorter := withoutLastLine(read)
+		if _, again := decodeAll(strings.NewReader(shorter)); again == nil || again.Error() != err.Error() {
+			break
+		}
+		read = shorter
+	}
+	return strings.Count(strings.TrimRight(read, " \n"), "\n") + 1
+}
+
+// withoutLastLine removes the last line of text, and the comments and empty lines before it.
+func withoutLastLine(text string) string {
+	for first := true; text != ""; first = false {
+		start := strings.LastIndexByte(text[:len(text)-1], '\n') + 1
+		if line := strings.TrimSpace(text[start:]); !first && line != "" && line[0] != '#' {
+			break
+		}
+		text = text[:start]
+	}
+	return text
+}
+
+// lineReader yields at most one line for each Read.
+type lineReader struct{ rest string }
+
+func (r *lineReader) Read(p []byte) (int, error) {
+	if r.rest == "" {
+		return 0, io.EOF
+	}
+	line := r.rest[:min(len(p), len(r.rest))]
+	if end := strings.IndexByte(line, '\n'); end >= 0 {
+		line = line[:end+1]
+	}
+	r.rest = r.rest[len(line):]
+	return copy(p, line), nil
 }

@@ -92,15 +92,23 @@ func parse(file, s string) ([]*yaml.Node, error) {
 }
 
 func parseYAML(file, s string) ([]*yaml.Node, error) {
+	docs, err := decodeAll(strings.NewReader(s))
+	if err != nil {
+		return nil, syntaxError(file, s, err)
+	}
+	return docs, nil
+}
+
+func decodeAll(r io.Reader) ([]*yaml.Node, error) {
 	var docs []*yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(s))
+	decoder := yaml.NewDecoder(r)
 	for {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
 			return docs, nil
 		case err != nil:
-			return nil, syntaxError(file, s, err)
+			return nil, err
 		}
 		docs = append(docs, doc.Content...)
 	}

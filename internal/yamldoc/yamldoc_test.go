@@ -122,6 +122,7 @@ func TestRefusals(t *testing.T) {
 		{"open bracket", "a: 1\nb: 2\nc: [1, 2\nd: 3", "f:3: not valid YAML"},
 		{"open quote", "a: 1\nb: 'x\nc: 2", "f:2: not valid YAML"},
 		{"indentation", "a:\n  - b: 1\n    c: 2\n    e: 2\n   d: 3\nz: 1", "f:5: not valid YAML"},
+		{"indentation of a key", "x: 1\na:\n    b: [1]\n  c: 2\n\n# note\nd: 3\ne: 4", "f:4: not valid YAML"},
 		{"colon", "a: 1\nb: c: d", "f:2: not valid YAML"},
 		{"JSON without a comma", "{\n\"a\": 1\n\"b\": 2}", "f:3: not valid JSON"},
 		{"truncated JSON", "{\n\"a\": [1,", "f:2: not valid JSON: unexpected EOF"},
@@ -138,7 +139,7 @@ func TestRefusals(t *testing.T) {
 		{"parser depth", "a: " + nested(100_000, ""), "f:1: is nested deeper"},
 		{"depth by alias", "a: &x " + nested(20, "") + "\nb: " + nested(20, "*x"), "f:2: is nested deeper"},
 		{"alias bomb", aliasBomb(), "f:7: a6[0]: the file exceeds the limit"},
-		{"long alias", "- &x " + strings.Repeat("x", 1<<20) + strings.Repeat("\n- *x", 40), "f:32: [31]: the file exceeds"},
+		{"long alias", "- &x " + strings.Repeat("x", 1<<20) + strings.Repeat("\n- *x", 40), "f:33: [32]: the file exceeds"},
 	}
 	for _, tt := range tests {
 		_, err := Read("f", strings.NewReader(tt.input))
