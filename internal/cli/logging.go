@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/syslog"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/rs/zerolog/journald"
+	"golang.org/x/sys/unix"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+)
+
+// logger returns the log of a command other than the daemon. It goes to standard error, whatever log_file says.
+func (a *app) logger(cfg *config.Config) zerolog.Logger {
+	return newLogger(a.stderrSink(cfg.Log)).Level(cfg.Log.Level)
+}
+
+// newLogger stamps entries to the microsecond, because a bind is over within a few milliseconds.
+func newLogger(w io.Writer) zerolog.Logger {
+	return zerolog.New(w).Hook(zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) {
+		e.Str(zerolog.TimestampFieldName, time.Now().Format("2006-01-02T15:04:05.000000Z07:00"))
+	}))
+}
+
+func (a *app) stderrSink(c config.Log) io.Writer {
+	if c.JSON || !isTerminal(a.stderr) {
+		return zerolog.SyncWriter(a.stderr)
+	}
+	return zerolog.SyncWriter(consoleSink(a.stderr, a.getenv("NO_COLOR") == ""))
+}
+
+// consoleSink formats entries for people. zerolog quotes unprintable field values itself, but not the message.
+func consoleSink(w io.Writer, color bool) io.Writer {
+	return zerolog.ConsoleWriter{
+		Out:        w,
+		NoColor:    !color,
+		TimeFormat: "15:04:05.000",
+		FormatPrepare: func(entry map[string]any) error {
+			if message, ok := entry[zerolog.MessageFieldName].(string); ok {
+				entry[zerolog.MessageFieldName] = safeText(message)
+			}
+			return nil
+		},
+	}
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
+	return err == nil
+}
+
+func (a *app) getenv(name string) (value string) {
+	for _, entry := range a.environ {
+		if v, ok := strings.CutPrefix(entry, name+"="); ok {
+			value = v
+		}
+	}
+	return value
+}
+
+// daemonLog is the daemon's log, whose level can change while it runs.
+type daemonLog struct {
+	Logger zerolog.Logger
+
+	level   levelGate
+	load    func() (*config.Config, error)
+	hangups chan os.Signal
+	closers []io.Closer
+}
+
+// openDaemonLog opens the destinations that cfg names. From here until Close, SIGHUP does not end the process.
+// The caller runs Run beside the daemon.
+func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
+	l := &daemonLog{load: a.loadConfig, hangups: make(chan os.Signal, 1)}
+	var sinks []io.Writer
+	if cfg.Log.File != "" {
+		file := &logFile{path: cfg.Log.File}
+		if err := file.open(); err != nil {
+			return nil, fmt.Errorf("%w; create its directory, or change log_file or log_dir", err)
+		}
+		sinks, l.closers = append(sinks, file), append(l.closers, file)
+	}
+	if cfg.Log.Journal {
+		sinks = append(sinks, journald.NewJournalDWriter())
+	}
+	if cfg.Log.Syslog {
+		w, err := syslog.New(cfg.Log.SyslogFacility, "ovsagentd")
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("connect to syslog: %w; start it, or turn use_syslog off", err), l.Close())
+		}
+		sinks, l.closers = append(sinks, zerolog.SyslogLevelWriter(w)), append(l.closers, w)
+	}
+	if cfg.Log.Stderr || len(sinks) == 0 {
+		sinks = append(sinks, a.stderrSink(cfg.Log))
+	}
+	l.level.set(cfg.Log.Level)
+	l.Logger = newLogger(zerolog.MultiLevelWriter(sinks...)).Sample(&l.level)
+	signal.Notify(l.hangups, syscall.SIGHUP)
+	return l, nil
+}
+
+// Run rereads the configuration on each SIGHUP and applies its log level, until ctx ends.
+func (l *daemonLog) Run(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-l.hangups:
+		}
+		cfg, err := l.load()
+		if err != nil {
+			l.Logger.Error().Err(err).Msg("cannot reread the configuration; the log level stays")
+			continue
+		}
+		l.level.set(cfg.Log.Level)
+		l.Logger.Info().Stringer("log_level", cfg.Log.Level).Msg("reread the log level; other options need a restart")
+	}
+}
+
+// Close closes the destinations.
+func (l *daemonLog) Close() error {
+	signal.Stop(l.hangups)
+	var errs []error
+	for _, c := range l.closers {
+		errs = append(errs, c.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// levelGate is a zerolog.Sampler. Copies of a Logger each have their own level but share the sampler, so one
+// store reaches them all.
+type levelGate struct{ lowest atomic.Int32 }
+
+func (g *levelGate) set(level zerolog.Level)         { g.lowest.Store(int32(level)) }
+func (g *levelGate) Sample(level zerolog.Level) bool { return int32(level) >= g.lowest.Load() }
+
+// logFile appends to whichever file its path names now, so that rotation needs no signal.
+type logFile struct {
+	path string
+
+	mu     sync.Mutex
+	file   *os.File
+	opened os.FileInfo
+}
+
+func (f *logFile) open() error {
+	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640) //nolint:gosec // Log collectors read by group.
+	if err != nil {
+		return fmt.Errorf("log file: %w", err)
+	}
+	opened, err := file.Stat()
+	if err != nil {
+		return errors.Join(fmt.Errorf("log file: %w", err), file.Close())
+	}
+	if f.file != nil {
+		_ = f.file.Close() // Nothing is buffered, and there is nowhere left to report it.
+	}
+	f.file, f.opened = file, opened
+	return nil
+}
+
+func (f *logFile) Write(entry []byte) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if now, err := os.Stat(f.path); f.opened != nil && (err != nil || !os.SameFile(now, f.opened)) {
+		_ = f.open() // Until this works, entries go to the rotated file rather than nowhere.
+	}
+	return f.file.Write(entry)
+}
+
+func (f *logFile) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.opened = nil // A late entry must not open the file again.
+	return f.file.Close()
+}

@@ -1,0 +1,154 @@
+// Package cli holds the commands of ovsagentd, one to a file.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+)
+
+// The exit codes.
+const (
+	exitOK      = 0
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// app is what the commands share. They reach the process's streams and environment only through it.
+type app struct {
+	stdin   io.Reader
+	stdout  io.Writer
+	stderr  io.Writer
+	environ []string
+
+	// sources collects the global flags, in command-line order.
+	sources config.Sources
+}
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.configCommand(),
+		a.versionCommand(),
+	}
+}
+
+// Main runs the command that args name, without the program's own name, and returns the exit code.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A later signal kills a command that is stuck. Wrappers often deliver the first one twice, hence the delay.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, stop) })()
+
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, environ: os.Environ()}
+	return a.execute(ctx, args)
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.
+
+	// Whatever cobra refuses before a command's own code starts is wrong usage.
+	started := false
+	onStart(root, func() { started = true })
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitOK
+	}
+	if !errors.Is(err, errReported) {
+		_, _ = fmt.Fprintf(a.stderr, "ovsagentd: %s\n", safeLines(err.Error()))
+	}
+	if started && !errors.As(err, new(usageError)) {
+		return exitFailure
+	}
+	_, _ = fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	return exitUsage
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "ovsagentd",
+		Short: "An event-driven Open vSwitch agent for NATS and Neutron",
+		Long: "ovsagentd wires this host's Open vSwitch for the ports that a control plane binds to it.\n" +
+			"Without a command it runs the daemon, as 'ovsagentd run' does.",
+		Version:                    readBuild().Version,
+		Args:                       noSubcommand,
+		RunE:                       needSubcommand,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		SuggestionsMinimumDistance: 2,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	a.addConfigFlags(root)
+	root.AddCommand(a.commands()...)
+	root.InitDefaultCompletionCmd()
+
+	for _, cmd := range root.Commands() {
+		switch {
+		case cmd.Name() == "run":
+			root.RunE = cmd.RunE
+			root.Flags().AddFlagSet(cmd.Flags())
+		case !cmd.Runnable():
+			// Left alone, cobra answers a wrong subcommand with help and success.
+			cmd.Args, cmd.RunE = noSubcommand, needSubcommand
+		}
+	}
+	return root
+}
+
+// onStart makes cmd and its descendants call f just before their own code.
+func onStart(cmd *cobra.Command, f func()) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			f()
+			return run(cmd, args)
+		}
+	}
+	for _, child := range cmd.Commands() {
+		onStart(child, f)
+	}
+}
+
+func noSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return usageErrorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return usageErrorf("unknown command %q", args[0])
+}
+
+func needSubcommand(cmd *cobra.Command, _ []string) error {
+	var names []string
+	for _, child := range cmd.Commands() {
+		if child.IsAvailableCommand() {
+			names = append(names, child.Name())
+		}
+	}
+	return usageErrorf("%s needs one of: %s", cmd.Name(), strings.Join(names, ", "))
+}
+
+// errReported ends a command with exit code 1 and no further message, when its output has already said why.
+var errReported = errors.New("failure already reported")
+
+// usageError ends a command with exit code 2.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usageErrorf(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}

@@ -1,0 +1,295 @@
+// Package config turns YAML files, oslo.config files, the environment and flags into one typed Config.
+//
+// Load refuses only what it cannot read. Config.Check says whether the daemon can run with what was read.
+package config
+
+import (
+	"log/syslog"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Config is the effective configuration. It holds passwords: print Flat, never the struct.
+type Config struct {
+	// Host is the name that ports are bound to.
+	Host string
+	// TransportURL is as the user wrote it. NATS.URL and Rabbit.Brokers are its parsed forms.
+	TransportURL string
+	// StatePath is the directory of the status socket and the embedded store.
+	StatePath string
+
+	OVS           OVS
+	Agent         Agent
+	SecurityGroup SecurityGroup
+	DHCP          DHCP
+	Placement     Placement
+	RPC           RPC
+	Rabbit        Rabbit
+	NATS          NATS
+	Metrics       Metrics
+	Guard         Guard
+	Log           Log
+
+	// loaded remembers each option's value and origin, for Flat and Check.
+	loaded loaded
+}
+
+// Kind is a kind of control plane.
+type Kind string
+
+// The kinds of control plane.
+const (
+	KindEmbedded Kind = "embedded"
+	KindNATS     Kind = "nats"
+	KindNeutron  Kind = "neutron"
+)
+
+// Kind says which control plane TransportURL names.
+func (c *Config) Kind() Kind { return kindOf(c.TransportURL) }
+
+func kindOf(transportURL string) Kind {
+	scheme, _, _ := strings.Cut(strings.ToLower(transportURL), "://")
+	switch scheme {
+	case "embedded":
+		return KindEmbedded
+	case "nats", "tls", "ws", "wss":
+		return KindNATS
+	}
+	return KindNeutron
+}
+
+// OVS describes the local switch.
+type OVS struct {
+	IntegrationBridge string
+	TunnelBridge      string
+	// IntPeerPatchPort is on the integration bridge, and TunPeerPatchPort on the tunnel bridge.
+	IntPeerPatchPort string
+	TunPeerPatchPort string
+	// LocalIP is the tunnel endpoint. It is invalid if unset.
+	LocalIP netip.Addr
+	// BridgeMappings maps each physical network to its bridge.
+	BridgeMappings map[string]string
+	// DatapathType is "system" or "netdev".
+	DatapathType       string
+	VhostUserSocketDir string
+	// RunDir holds the bridges' management sockets. It comes from OVS_RUNDIR.
+	RunDir string
+
+	// OVSDBConnection is unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT.
+	OVSDBConnection string
+	OVSDBTimeout    time.Duration
+	SSLKeyFile      string
+	SSLCertFile     string
+	SSLCACertFile   string
+
+	// OFRequestTimeout bounds the wait for the switch's answer to an OpenFlow request.
+	OFRequestTimeout time.Duration
+	MACTableSize     int
+	// QoSMeterBandwidth asks for bandwidth limits by OpenFlow meters.
+	QoSMeterBandwidth bool
+	TrunkEnabled      bool
+
+	IGMPSnooping          bool
+	IGMPFlood             bool
+	IGMPFloodReports      bool
+	IGMPFloodUnregistered bool
+}
+
+// The extensions that Agent.Extensions may name.
+const (
+	ExtensionQoS  = "qos"
+	ExtensionDHCP = "dhcp"
+)
+
+// Agent holds the choices of forwarding.
+type Agent struct {
+	TunnelTypes  []transport.NetworkType
+	VXLANPort    uint16
+	DontFragment bool
+	TunnelCsum   bool
+	// DSCP marks the outer header. It is nil if unset, and DSCPInherit overrides it.
+	DSCP        *uint8
+	DSCPInherit bool
+
+	L2Population bool
+	// ARPResponder is the effective value: it needs L2Population, and distributed routing over tunnels forces it on.
+	ARPResponder       bool
+	DistributedRouting bool
+	Extensions         []string
+
+	// ReportInterval is the period of heartbeats. Zero turns them off.
+	ReportInterval time.Duration
+	LogHeartbeats  bool
+}
+
+// HasExtension reports whether the named extension is on.
+func (a Agent) HasExtension(name string) bool { return slices.Contains(a.Extensions, name) }
+
+// SecurityGroup configures the firewall.
+type SecurityGroup struct {
+	// Enabled is the effective value: enable_security_group is true and the driver is not noop.
+	Enabled bool
+	// FirewallDriver is as the user wrote it.
+	FirewallDriver      string
+	PermittedEthertypes []uint16
+	// FilterMulticast applies ingress rules to broadcast and multicast IP too.
+	FilterMulticast bool
+}
+
+// DHCP configures the dhcp extension.
+type DHCP struct {
+	EnableIPv6 bool
+	// LeaseDuration is negative for a lease without end.
+	LeaseDuration time.Duration
+	// RenewalTime and RebindingTime are T1 and T2. Zero means 1/2 and 7/8 of the lease.
+	RenewalTime   time.Duration
+	RebindingTime time.Duration
+	Domain        string
+	// BaseMAC is Neutron's base_mac, from which the server's own address derives.
+	BaseMAC transport.MAC
+}
+
+// Placement is the capacity that the agent reports. Its JSON form is the part of report_state's
+// "configurations" that neutron-server hands to Placement. No map is nil.
+type Placement struct {
+	// Bandwidths is keyed by bridge, or by the name of the tunnelled networks' provider.
+	Bandwidths        map[string]Directions `json:"resource_provider_bandwidths"`
+	InventoryDefaults Inventory             `json:"resource_provider_inventory_defaults"`
+	// Hypervisors has an entry for every mapped bridge.
+	Hypervisors map[string]string `json:"resource_provider_hypervisors"`
+	// PacketRates and DirectedPacketRates are keyed by hypervisor. At most one of them has entries.
+	PacketRates             map[string]AnyDirection `json:"resource_provider_packet_processing_without_direction"`
+	DirectedPacketRates     map[string]Directions   `json:"resource_provider_packet_processing_with_direction"`
+	PacketInventoryDefaults Inventory               `json:"resource_provider_packet_processing_inventory_defaults"`
+}
+
+// Directions is a capacity in kbps or kpps for each direction. Nil means that none is reported.
+type Directions struct {
+	Egress  *int64 `json:"egress"`
+	Ingress *int64 `json:"ingress"`
+}
+
+// AnyDirection is a capacity in kpps that both directions share.
+type AnyDirection struct {
+	Any *int64 `json:"any"`
+}
+
+// Inventory holds Placement's inventory fields. Nil leaves a field to Placement.
+type Inventory struct {
+	AllocationRatio *float64 `json:"allocation_ratio,omitempty"`
+	MinUnit         *int64   `json:"min_unit,omitempty"`
+	MaxUnit         *int64   `json:"max_unit,omitempty"`
+	StepSize        *int64   `json:"step_size,omitempty"`
+	Reserved        *int64   `json:"reserved,omitempty"`
+}
+
+// RPC configures calls to neutron-server.
+type RPC struct {
+	ControlExchange    string
+	ResponseTimeout    time.Duration
+	ResponseMaxTimeout time.Duration
+	// ResourcesStep is the most ports in one call.
+	ResourcesStep int
+	PingEnabled   bool
+}
+
+// Rabbit is [oslo_messaging_rabbit], with the query of TransportURL applied over it.
+type Rabbit struct {
+	// Brokers has at least one entry when the control plane is Neutron, with every default filled in.
+	Brokers     []Broker
+	VirtualHost string
+
+	SSL         bool
+	SSLVersion  string
+	SSLCAFile   string
+	SSLCertFile string
+	SSLKeyFile  string
+	// LoginMethod is PLAIN, AMQPLAIN, EXTERNAL or RABBIT-CR-DEMO.
+	LoginMethod string
+
+	DurableQueues         bool
+	AutoDelete            bool
+	HAQueues              bool
+	QuorumQueue           bool
+	QuorumDeliveryLimit   int
+	QuorumMaxMemoryLength int
+	QuorumMaxMemoryBytes  int
+	TransientQueuesTTL    time.Duration
+	TransientQuorumQueue  bool
+	StreamFanout          bool
+	UseQueueManager       bool
+	// Hostname and ProcessName make up queue names under UseQueueManager.
+	Hostname    string
+	ProcessName string
+
+	HeartbeatTimeout time.Duration
+	PrefetchCount    int
+	Compression      string
+
+	ReconnectDelay time.Duration
+	RetryInterval  time.Duration
+	RetryBackoff   time.Duration
+	IntervalMax    time.Duration
+	// FailoverStrategy is "round-robin" or "shuffle".
+	FailoverStrategy string
+}
+
+// Broker is one RabbitMQ server.
+type Broker struct {
+	Host     string
+	Port     uint16
+	User     string
+	Password string
+}
+
+// NATS configures the connection to NATS, and the embedded server.
+type NATS struct {
+	// URL is what a client dials: TransportURL, or the embedded server's address. It is empty under Neutron.
+	URL             string
+	CredentialsFile string
+	NKeyFile        string
+	CAFile          string
+	CertFile        string
+	KeyFile         string
+	// Replicas applies to buckets when they are created.
+	Replicas int
+	// Listen is the embedded server's HOST:PORT.
+	Listen string
+}
+
+// Metrics configures the HTTP endpoint.
+type Metrics struct {
+	// Listen is HOST:PORT, or empty for no endpoint.
+	Listen string
+	PProf  bool
+}
+
+// Guard configures the eBPF program on VM devices.
+type Guard struct {
+	Enabled bool
+	PinPath string
+	// MaxPacketsPerSecond limits each device. Zero means no limit.
+	MaxPacketsPerSecond int
+}
+
+// Log configures the daemon's log.
+type Log struct {
+	// Level is the effective level: debug = true lowers it to debug.
+	Level zerolog.Level
+	// File is log_file joined with log_dir, or empty.
+	File string
+	// JSON asks for JSON even on a terminal.
+	JSON bool
+	// Stderr asks for standard error in addition to File, Journal or Syslog.
+	Stderr  bool
+	Journal bool
+	Syslog  bool
+
+	SyslogFacility syslog.Priority
+}
