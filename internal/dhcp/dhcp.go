@@ -1,0 +1,162 @@
+// Package dhcp answers a port's DHCPv4 and DHCPv6 requests from its record. It keeps no leases, does no I/O and
+// reads no clock, so any host gives the same answer before and after a restart or a migration.
+package dhcp
+
+import (
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+const (
+	defaultLease = 24 * time.Hour
+	// forever is the lifetime that both protocols read as infinite.
+	forever = math.MaxUint32 * time.Second
+
+	defaultMTU   = 1500
+	maxNameLen   = 253
+	maxLabelLen  = 63
+	maxAddedName = len("host-ffff-ffff-ffff-ffff-ffff-ffff-ffff-ffff.")
+)
+
+// Options are the settings that all ports share.
+type Options struct {
+	// ServerMAC is the source of replies. Zero means fa:16:3e:00:00:00.
+	ServerMAC transport.MAC
+	// Lease is how long an address is valid. Zero means a day, and a negative value for ever.
+	Lease time.Duration
+	// Renewal and Rebinding are T1 and T2. Zero, or a value out of order, means 1/2 and 7/8 of the lease.
+	Renewal, Rebinding time.Duration
+	// Domain is the DNS search domain. It is left out if it is empty or does not fit in a DNS name.
+	Domain string
+	// IPv6 turns DHCPv6 on.
+	IPv6 bool
+}
+
+// Serves reports which protocols Reply answers for the port. The requests of the others belong on the network,
+// where another server may answer them.
+func Serves(port transport.Port, network transport.Network, o Options) (v4, v6 bool) {
+	_, v4 = findLease(port, network, false, o)
+	_, v6 = findLease(port, network, true, o)
+	return v4, v6
+}
+
+// Reply returns the Ethernet frame that answers an untagged frame from the port. It returns nil for a request that
+// takes no answer or is not ours to answer, and an error for a frame that is not a well-formed request.
+func Reply(frame []byte, port transport.Port, network transport.Network, o Options) ([]byte, error) {
+	request, err := parseFrame(frame)
+	if err != nil {
+		return nil, err
+	}
+	ipv6 := request.src.Addr().Is6()
+	l, ok := findLease(port, network, ipv6, o)
+	if !ok || request.srcMAC != port.MAC {
+		return nil, nil
+	}
+	answer := l.answer4
+	if ipv6 {
+		answer = l.answer6
+	}
+	reply, err := answer(request)
+	if reply == nil {
+		return nil, err
+	}
+	mtu := int(network.MTU)
+	if mtu == 0 {
+		mtu = defaultMTU
+	}
+	if size := reply.packetLen(); size > mtu {
+		return nil, fmt.Errorf("the DHCP reply takes %d bytes and the MTU is %d: give subnet %s fewer routes or DNS servers",
+			size, mtu, l.subnet.CIDR)
+	}
+	return reply.frame(), nil
+}
+
+// lease is all that a port is told in one address family.
+type lease struct {
+	Options
+	mac    transport.MAC
+	addr   netip.Addr
+	subnet transport.Subnet
+	mtu    uint16
+}
+
+// findLease picks the port's first address of the family that lies in a subnet with DHCP.
+func findLease(port transport.Port, network transport.Network, ipv6 bool, o Options) (lease, bool) {
+	if !port.DHCP || (ipv6 && !o.IPv6) {
+		return lease{}, false
+	}
+	for _, addr := range port.IPs {
+		for _, subnet := range network.Subnets {
+			if addr.Is6() == ipv6 && subnet.DHCP && subnet.CIDR.Contains(addr) {
+				return lease{Options: o.withDefaults(), mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU}, true
+			}
+		}
+	}
+	return lease{}, false
+}
+
+func (o Options) withDefaults() Options {
+	if o.ServerMAC.IsZero() {
+		o.ServerMAC = transport.MAC{0xfa, 0x16, 0x3e}
+	}
+	if o.Lease == 0 {
+		o.Lease = defaultLease
+	}
+	if o.Lease < 0 || o.Lease > forever {
+		o.Lease = forever
+	}
+	renewal, rebinding := o.Lease/2, o.Lease/8*7
+	if o.Lease == forever {
+		renewal, rebinding = forever, forever
+	}
+	if o.Rebinding <= 0 || o.Rebinding > o.Lease {
+		o.Rebinding = rebinding
+	}
+	if o.Renewal <= 0 || o.Renewal > o.Rebinding {
+		o.Renewal = min(renewal, o.Rebinding)
+	}
+	o.Domain = usableDomain(o.Domain)
+	return o
+}
+
+// usableDomain returns the domain without its final dot, or nothing if a host name in it could not be encoded.
+func usableDomain(domain string) string {
+	domain = strings.TrimSuffix(domain, ".")
+	if len(domain)+maxAddedName > maxNameLen {
+		return ""
+	}
+	for label := range strings.SplitSeq(domain, ".") {
+		if label == "" || len(label) > maxLabelLen {
+			return ""
+		}
+	}
+	return domain
+}
+
+// hostName is the name that Neutron gives a port without one, such as host-10-0-0-5.openstacklocal.
+func (l lease) hostName() string {
+	name := "host-" + strings.NewReplacer(".", "-", ":", "-").Replace(l.addr.String())
+	if l.Domain == "" {
+		return name
+	}
+	return name + "." + l.Domain
+}
+
+// sameFamily reports whether a is set and of the lease's address family.
+func (l lease) sameFamily(a netip.Addr) bool { return a.BitLen() == l.addr.BitLen() }
+
+func (l lease) nameServers() []net.IP {
+	var servers []net.IP
+	for _, server := range l.subnet.DNS {
+		if l.sameFamily(server) {
+			servers = append(servers, server.AsSlice())
+		}
+	}
+	return servers
+}

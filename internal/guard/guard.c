@@ -1,0 +1,139 @@
+//go:build ignore
+
+// The XDP guard. One program and one set of maps serve every device, keyed by ifindex.
+//
+// The maps outlive the daemon: raise layoutVersion in pins.go with any change to a key, a value or their meaning.
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAX_DEVICES 8192
+#define MAX_SOURCES 32768
+#define VLAN_ID_MASK 0x0fff
+// A device that has been quiet may send this much of its packet rate at once.
+#define BURST_NS 100000000ULL
+
+// A lease is the daemon's word that a device's sources are current. Without one, every frame passes.
+struct lease {
+	__u64 expires_ns;  // On CLOCK_MONOTONIC.
+	__u64 interval_ns; // Between frames at the highest rate allowed, or 0 for no limit.
+	__u64 plug;        // Nonzero, and different for each plug of the device.
+};
+
+// A source is a MAC allowed under any tag (vlan is 0), every MAC under one tag (mac is 0), or everything (both are).
+struct source {
+	__u32 ifindex;
+	__u16 vlan;
+	__u8 mac[ETH_ALEN];
+};
+
+// A tally is created by the daemon and written by the program alone.
+struct tally {
+	__u64 passed;
+	__u64 foreign;
+	__u64 excess;
+	__u64 due_ns;  // When the frames passed so far would have been sent at the highest rate allowed.
+	__u64 stamped; // The plug whose first frame has been announced.
+};
+
+struct stamp {
+	__u64 at_ns;
+	__u64 plug;
+	__u64 ifindex;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_DEVICES);
+	__type(key, __u32);
+	__type(value, struct lease);
+} leases SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_SOURCES);
+	__type(key, struct source);
+	__type(value, __u8);
+} sources SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_DEVICES);
+	__type(key, __u32);
+	__type(value, struct tally);
+} tallies SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 16);
+	__type(value, struct stamp);
+} stamps SEC(".maps");
+
+static __always_inline int from_known_source(struct xdp_md *ctx, __u32 ifindex)
+{
+	void *end = (void *)(long)ctx->data_end;
+	struct ethhdr *eth = (void *)(long)ctx->data;
+	if ((void *)(eth + 1) > end)
+		return 1; // What cannot be read is left to the switch.
+
+	struct source key = {.ifindex = ifindex};
+	__builtin_memcpy(key.mac, eth->h_source, ETH_ALEN);
+	if (bpf_map_lookup_elem(&sources, &key))
+		return 1;
+
+	__builtin_memset(key.mac, 0, ETH_ALEN);
+	if (bpf_map_lookup_elem(&sources, &key))
+		return 1;
+
+	if (eth->h_proto != bpf_htons(ETH_P_8021Q) && eth->h_proto != bpf_htons(ETH_P_8021AD))
+		return 0;
+	__be16 *tci = (void *)(eth + 1);
+	if ((void *)(tci + 1) > end)
+		return 1;
+	key.vlan = bpf_ntohs(*tci) & VLAN_ID_MASK;
+	return bpf_map_lookup_elem(&sources, &key) != 0;
+}
+
+// The queues of one device race for due_ns. A lost update lets an extra frame pass, and never drops one.
+static __always_inline int within_rate(struct tally *tally, __u64 interval_ns, __u64 now)
+{
+	__u64 due = tally->due_ns;
+	if (due > now + BURST_NS)
+		return 0;
+	tally->due_ns = (due > now ? due : now) + interval_ns;
+	return 1;
+}
+
+SEC("xdp")
+int ovsagentd_guard(struct xdp_md *ctx)
+{
+	__u32 ifindex = ctx->ingress_ifindex;
+	struct lease *lease = bpf_map_lookup_elem(&leases, &ifindex);
+	struct tally *tally = bpf_map_lookup_elem(&tallies, &ifindex);
+	__u64 now = bpf_ktime_get_ns();
+	if (!lease || !tally || now > lease->expires_ns)
+		return XDP_PASS;
+
+	if (!from_known_source(ctx, ifindex)) {
+		__sync_fetch_and_add(&tally->foreign, 1);
+		return XDP_DROP;
+	}
+	if (lease->interval_ns && !within_rate(tally, lease->interval_ns, now)) {
+		__sync_fetch_and_add(&tally->excess, 1);
+		return XDP_DROP;
+	}
+	__sync_fetch_and_add(&tally->passed, 1);
+
+	if (tally->stamped != lease->plug) {
+		struct stamp stamp = {.at_ns = now, .plug = lease->plug, .ifindex = ifindex};
+		tally->stamped = lease->plug;
+		bpf_ringbuf_output(&stamps, &stamp, sizeof(stamp), 0);
+	}
+	return XDP_PASS;
+}
