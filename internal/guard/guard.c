@@ -120,7 +120,10 @@ int ovsagentd_guard(struct xdp_md *ctx)
 	if (!lease || !tally || now > lease->expires_ns)
 		return XDP_PASS;
 
-	if (!from_known_source(ctx, ifindex)) {
+	// The daemon may change entries between two lookups, so a drop takes a second look and a lease that still stands.
+	if (!from_known_source(ctx, ifindex) && !from_known_source(ctx, ifindex)) {
+		if (!bpf_map_lookup_elem(&leases, &ifindex))
+			return XDP_PASS;
 		__sync_fetch_and_add(&tally->foreign, 1);
 		return XDP_DROP;
 	}
