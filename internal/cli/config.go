@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -123,13 +122,40 @@ func (a *app) configCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		warnings, refusals := cfg.Check()
+		for _, w := range warnings {
+			_, _ = fmt.Fprintln(a.stderr, "warning:", w)
+		}
+		for _, obstacle := range config.Obstacles(refusals) {
+			_, _ = fmt.Fprintln(a.stderr, "run would refuse:", obstacle)
+		}
 		flat := cfg.Flat()
 		return a.print(out, flat, func(t *table) {
 			for _, key := range slices.Sorted(maps.Keys(flat)) {
-				v, _ := json.Marshal(flat[key])
-				t.row(key, fmt.Sprintf("%s", v))
+				line := strings.TrimSpace(key + " = " + settingText(flat[key]))
+				if origin := cfg.Origin(key); origin != config.OriginDefault {
+					line += "  (" + origin + ")"
+				}
+				t.linef("%s", line)
 			}
 		})
 	}
 	return cmd
+}
+
+// settingText writes a value of config.Config.Flat as an INI file would.
+func settingText(value any) string {
+	switch value := value.(type) {
+	case nil:
+		return ""
+	case []string:
+		return strings.Join(value, ",")
+	case map[string]any:
+		var pairs []string
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			pairs = append(pairs, fmt.Sprintf("%s:%v", key, value[key]))
+		}
+		return strings.Join(pairs, ",")
+	}
+	return fmt.Sprint(value)
 }

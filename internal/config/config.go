@@ -161,7 +161,7 @@ type Placement struct {
 	// Bandwidths is keyed by bridge, or by the name of the tunnelled networks' provider.
 	Bandwidths        map[string]Directions `json:"resource_provider_bandwidths"`
 	InventoryDefaults Inventory             `json:"resource_provider_inventory_defaults"`
-	// Hypervisors has an entry for every mapped bridge.
+	// Hypervisors has an entry for every mapped bridge. Config.ResolvePlacement completes its defaults.
 	Hypervisors map[string]string `json:"resource_provider_hypervisors"`
 	// PacketRates and DirectedPacketRates are keyed by hypervisor. At most one of them has entries.
 	PacketRates             map[string]AnyDirection `json:"resource_provider_packet_processing_without_direction"`
@@ -210,6 +210,8 @@ type Rabbit struct {
 	SSLCAFile   string
 	SSLCertFile string
 	SSLKeyFile  string
+	// SSLVerifyHostname checks the name in a certificate that SSLCAFile vouches for.
+	SSLVerifyHostname bool
 	// LoginMethod is PLAIN, AMQPLAIN, EXTERNAL or RABBIT-CR-DEMO.
 	LoginMethod string
 

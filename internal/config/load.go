@@ -1,47 +1,148 @@
 package config
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/knadh/koanf/v2"
 	"github.com/rs/zerolog"
 )
 
-// Sources says where settings come from. Later fields win over earlier ones.
-type Sources struct {
-	// Paths are files and directories in command-line order.
-	Paths []Path
-	// Environ is in the form of os.Environ.
-	Environ []string
-	Flags   []Flag
+// maxFaults bounds the faults that Load lists.
+const maxFaults = 20
+
+// loaded is what Load learned beyond the typed fields.
+type loaded struct {
+	options []option
+	// settings and values have an entry for every option: as written, and as parsed.
+	settings map[string]setting
+	values   map[string]any
+	// refusals and warnings arose while reading, and wait for Check.
+	refusals []error
+	warnings []string
+
+	debug, securityGroups bool
+	logFile, logDir       string
+	placement             placementOptions
 }
 
-// Path is the argument of --config-file or --config-dir.
-type Path struct {
-	Name string
-	Dir  bool
+// Load reads the sources. Its error joins every value that cannot be read, each with its place.
+// It uses no network and no device.
+func Load(sources Sources) (*Config, error) {
+	c := &Config{}
+	c.loaded.options = c.options()
+	r := &reader{options: newIndex(c.loaded.options), merged: koanf.New("."), env: parseEnviron(sources.Environ)}
+	r.read(sources)
+
+	hostname, err := os.Hostname()
+	if err != nil {
+		return nil, fmt.Errorf("read the host name: %w", err)
+	}
+	c.OVS.RunDir = cmp.Or(r.env["OVS_RUNDIR"], "/var/run/openvswitch")
+	c.loaded.warnings = r.warnings
+	c.loaded.settings = r.withDefaults(strings.NewReplacer("$HOSTNAME", hostname, "$OVS_RUNDIR", c.OVS.RunDir))
+
+	faults := slices.Concat(r.faults, c.parseSettings())
+	if len(faults) == 0 {
+		faults = c.applyTransportURL()
+	}
+	if more := len(faults) - maxFaults; more > 0 {
+		faults = append(faults[:maxFaults], fmt.Errorf("and %d more", more))
+	}
+	if len(faults) > 0 {
+		return nil, errors.Join(faults...)
+	}
+	c.derive()
+	c.derivePlacement(hostname)
+	return c, nil
 }
 
-// Flag is a setting from the command line.
-type Flag struct {
-	// Name is the flag as typed, for messages.
-	Name string
-	// Key is "section.name", or a bare name of the DEFAULT section.
-	Key   string
-	Value string
+// withDefaults returns a setting for every option. The control plane decides which defaults apply.
+func (r *reader) withDefaults(placeholders *strings.Replacer) map[string]setting {
+	settings := make(map[string]setting, len(r.options))
+	for key := range r.options {
+		if s, ok := r.merged.Get(key).(setting); ok && !s.Default {
+			settings[key] = s
+		}
+	}
+	neutron := r.sawINI
+	if s, ok := settings[keyTransportURL]; ok {
+		neutron = kindOf(s.Text) == KindNeutron
+	}
+	for key, o := range r.options {
+		if _, set := settings[key]; !set {
+			settings[key] = setting{Key: key, Text: placeholders.Replace(o.defaultText(neutron)), Default: true}
+		}
+	}
+	return settings
 }
 
-type loaded struct{}
-
-// Load reads the sources.
-func Load(Sources) (*Config, error) {
-	return &Config{Log: Log{Level: zerolog.InfoLevel}}, errors.New("no configuration source is readable yet")
+// parseSettings stores each setting in its typed field.
+func (c *Config) parseSettings() (faults []error) {
+	l := &c.loaded
+	l.values = make(map[string]any, len(l.options))
+	subst := newSubstituter(l.settings)
+	for _, o := range l.options {
+		s := l.settings[o.key()]
+		var err error
+		if s.Substitute {
+			s.Text, err = subst.expand(o.key())
+		}
+		if err == nil {
+			l.values[o.key()], err = o.parse(s)
+		}
+		switch {
+		case errors.As(err, new(refusal)):
+			l.refusals = append(l.refusals, s.errorf("%v", err))
+		case err != nil:
+			faults = append(faults, s.errorf("%v", err))
+		}
+	}
+	return faults
 }
 
-// Check returns what the operator should know, and an error that joins every reason why the daemon must not start.
-func (c *Config) Check() (warnings []string, err error) { return nil, nil }
+// derive fills in the fields that depend on more than one option.
+func (c *Config) derive() {
+	l := &c.loaded
+	if l.debug {
+		c.Log.Level = min(c.Log.Level, zerolog.DebugLevel)
+	}
+	c.Log.File = l.logFile
+	if l.logDir != "" && !filepath.IsAbs(l.logFile) {
+		// oslo.log names the file after the program. Collectors on a Neutron host already follow that name.
+		name := "ovsagentd.log"
+		if c.Kind() == KindNeutron {
+			name = "neutron-openvswitch-agent.log"
+		}
+		c.Log.File = filepath.Join(l.logDir, cmp.Or(l.logFile, name))
+	}
 
-// Obstacles splits an error from Load or Check into its separate causes.
-func Obstacles(err error) []string { return []string{err.Error()} }
+	a := &c.Agent
+	a.ARPResponder = a.L2Population && (a.ARPResponder || a.DistributedRouting && len(a.TunnelTypes) > 0)
+	c.SecurityGroup.Enabled = l.securityGroups && firewallOf(c.SecurityGroup.FirewallDriver) == firewallOVS
+}
 
-// Flat returns every option by "section.name", with secrets hidden.
-func (c *Config) Flat() map[string]any { return nil }
+// Flat returns every option by "section.name", typed as oslo.config would yield it, with secrets hidden.
+// An option without a value is nil.
+func (c *Config) Flat() map[string]any {
+	flat := make(map[string]any, len(c.loaded.options))
+	for _, o := range c.loaded.options {
+		v := c.loaded.values[o.key()]
+		if o.secret && v != nil && v != "" {
+			v = hidden
+		}
+		flat[o.key()] = hideInValue(v)
+	}
+	return flat
+}
+
+// OriginDefault is the Origin of an option that nothing set.
+const OriginDefault = "default"
+
+// Origin says where the option with this key of Flat got its value: a file and line, a variable or a flag.
+func (c *Config) Origin(key string) string { return c.loaded.settings[key].origin() }

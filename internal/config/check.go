@@ -1,0 +1,243 @@
+package config
+
+import (
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Check returns what the operator should know, and an error that joins every reason why the daemon must not start.
+// It opens the key and certificate files that will be used, and touches no device and no network.
+func (c *Config) Check() (warnings []string, err error) {
+	k := checker{Config: c, obstacles: slices.Clone(c.loaded.refusals), warnings: slices.Clone(c.loaded.warnings)}
+	k.fates()
+	k.bridges()
+	k.ovsdb()
+	k.tunnels()
+	k.extensions()
+	k.firewall()
+	k.placement()
+	k.listeners()
+	if c.Kind() == KindNeutron {
+		k.rabbit()
+	} else {
+		k.nats()
+	}
+	return k.warnings, errors.Join(k.obstacles...)
+}
+
+// Obstacles splits an error from Load or Check into its separate causes. For nil there are none.
+func Obstacles(err error) []string {
+	if err == nil {
+		return nil
+	}
+	return strings.Split(err.Error(), "\n") // Each cause is made printable, so none has a line break of its own.
+}
+
+type checker struct {
+	*Config
+	obstacles []error
+	warnings  []string
+}
+
+// at returns the setting of key, to blame in a message.
+func (k *checker) at(key string) setting {
+	s := k.loaded.settings[key]
+	s.Key = key
+	return s
+}
+
+func (k *checker) refuse(key, format string, args ...any) {
+	k.obstacles = append(k.obstacles, k.at(key).errorf(format, args...))
+}
+
+func (k *checker) warn(key, format string, args ...any) {
+	k.warnings = append(k.warnings, k.at(key).errorf(format, args...).Error())
+}
+
+// readable refuses a file that is named by key and cannot be read.
+func (k *checker) readable(key, file string) {
+	if file == "" {
+		return
+	}
+	if _, err := readAtMost(file, 1); err != nil {
+		k.refuse(key, "%v; give a file that the daemon's user can read", err)
+	}
+}
+
+// isOn reports whether a value of Flat asks for something.
+func isOn(flat any) bool {
+	items, isList := flat.([]string)
+	return len(items) > 0 || !isList && flat != nil && flat != false && flat != ""
+}
+
+func (k *checker) fates() {
+	for _, o := range k.loaded.options {
+		switch on := !k.at(o.key()).Default && isOn(k.loaded.values[o.key()]); {
+		case on && o.fate == fateRefused:
+			k.refuse(o.key(), "is not supported. %s", o.note)
+		case on && o.notable:
+			k.warn(o.key(), "has no effect. %s", o.note)
+		}
+	}
+}
+
+func (k *checker) bridges() {
+	o := k.OVS
+	if o.TunnelBridge == o.IntegrationBridge {
+		k.refuse("ovs.tunnel_bridge", "%s is also the integration bridge; give each its own name", quote(o.TunnelBridge))
+	}
+	if o.TunPeerPatchPort == o.IntPeerPatchPort {
+		k.refuse("ovs.tun_peer_patch_port", "%s is also int_peer_patch_port; give each end its own name", quote(o.TunPeerPatchPort))
+	}
+	for _, bridge := range slices.Sorted(maps.Values(o.BridgeMappings)) {
+		if bridge == o.IntegrationBridge || bridge == o.TunnelBridge {
+			k.refuse("ovs.bridge_mappings", "%s is the integration or tunnel bridge; map a bridge that holds the uplink", quote(bridge))
+		}
+	}
+}
+
+func (k *checker) ovsdb() {
+	o := k.OVS
+	if !strings.Contains(","+o.OVSDBConnection, ",ssl:") {
+		return
+	}
+	for _, f := range []struct{ key, file string }{
+		{"ovs.ssl_key_file", o.SSLKeyFile}, {"ovs.ssl_cert_file", o.SSLCertFile}, {"ovs.ssl_ca_cert_file", o.SSLCACertFile},
+	} {
+		if f.file == "" {
+			k.refuse(f.key, "is needed for an ssl: ovsdb_connection; set it")
+		}
+		k.readable(f.key, f.file)
+	}
+}
+
+func (k *checker) tunnels() {
+	a, ip := k.Agent, k.OVS.LocalIP
+	if !k.at("agent.arp_responder").Default && isOn(k.loaded.values["agent.arp_responder"]) && !a.L2Population {
+		k.warn("agent.arp_responder", "has no effect without l2_population")
+	}
+	if len(a.TunnelTypes) == 0 {
+		return
+	}
+	switch {
+	case !ip.IsValid():
+		k.refuse("agent.tunnel_types", "tunnels need ovs.local_ip; set it to this host's address on the underlay")
+	case ip.IsUnspecified() || ip.IsMulticast():
+		k.refuse("ovs.local_ip", "%s cannot be a tunnel endpoint; give this host's address on the underlay", ip)
+	}
+	if a.DistributedRouting && !a.L2Population {
+		k.refuse("agent.enable_distributed_routing", "over tunnels it needs l2_population; turn that on")
+	}
+	if a.DSCP != nil && a.DSCPInherit {
+		k.warn("agent.dscp", "has no effect while dscp_inherit is on")
+	}
+}
+
+func (k *checker) extensions() {
+	lost := map[string]string{
+		"log":           "security group logging",
+		"local_ip":      "Local IPs",
+		"fdb":           "traffic between SR-IOV and switch ports of one host",
+		"metadata_path": "its metadata path (neutron-metadata-agent can serve metadata instead)",
+		"dns_forwarder": "its DNS forwarder (neutron-dhcp-agent can serve DNS instead)",
+	}
+	for _, name := range k.Agent.Extensions {
+		if name == ExtensionQoS || name == ExtensionDHCP || name == "" {
+			continue
+		}
+		what, known := lost[name]
+		if !known {
+			what = "it"
+		}
+		k.refuse("agent.extensions", "the extension %s is not supported, only qos and dhcp are; "+
+			"remove it if this host can do without %s, or keep Neutron's agent here", quote(name), what)
+	}
+}
+
+func (k *checker) firewall() {
+	noop := firewallOf(k.SecurityGroup.FirewallDriver) == firewallNoop
+	switch {
+	case k.loaded.securityGroups && noop:
+		k.warn("securitygroup.firewall_driver", "security groups are not enforced without a driver; set it to openvswitch to enforce them")
+	case !k.loaded.securityGroups:
+		k.warn("securitygroup.enable_security_group", "is off, so security groups are not enforced on this host")
+	}
+}
+
+func (k *checker) placement() {
+	p := k.Placement
+	bridges := slices.Collect(maps.Values(k.OVS.BridgeMappings))
+	for _, name := range slices.Sorted(maps.Keys(p.Bandwidths)) {
+		if name != k.loaded.placement.tunnelledProvider && !slices.Contains(bridges, name) {
+			k.refuse("ovs.resource_provider_bandwidths", "%s is not a bridge of bridge_mappings; map it or remove it", quote(name))
+		}
+	}
+	if len(p.PacketRates) > 0 && len(p.DirectedPacketRates) > 0 {
+		k.refuse("ovs.resource_provider_packet_processing_with_direction",
+			"excludes resource_provider_packet_processing_without_direction; keep one")
+	}
+}
+
+func (k *checker) listeners() {
+	if k.Metrics.PProf && k.Metrics.Listen == "" {
+		k.warn("metrics.pprof", "has no effect without metrics.listen")
+	}
+	if k.Kind() != KindEmbedded {
+		return
+	}
+	if k.NATS.Listen == "" {
+		k.refuse("nats.listen", "is empty; the embedded server needs an address such as 127.0.0.1:4222")
+	}
+	if host, _, err := net.SplitHostPort(k.NATS.Listen); err == nil && host != "localhost" {
+		if addr, _ := netip.ParseAddr(host); !addr.IsLoopback() {
+			k.warn("nats.listen", "the embedded server has no authentication, so whoever reaches %s controls every port; "+
+				"use an external server with credentials on a network that is not trusted", quote(k.NATS.Listen))
+		}
+	}
+}
+
+func (k *checker) rabbit() {
+	r := k.Rabbit
+	if scheme, _, _ := strings.Cut(strings.ToLower(k.TransportURL), "://"); scheme != "rabbit" && scheme != "kombu" {
+		k.refuse(keyTransportURL, "the scheme %s is not supported; use rabbit:// for Neutron, nats:// or embedded", quote(scheme))
+	}
+	if r.QuorumQueue && r.HAQueues {
+		k.refuse(sectionRabbit+".rabbit_quorum_queue", "excludes rabbit_ha_queues; keep the one that neutron-server uses")
+	}
+	if r.StreamFanout && r.PrefetchCount == 0 {
+		k.refuse(sectionRabbit+".rabbit_stream_fanout", "RabbitMQ serves streams only with a prefetch count; set rabbit_qos_prefetch_count")
+	}
+	if k.Agent.ReportInterval == 0 {
+		k.warn("agent.report_interval", "is 0, so neutron-server will take this agent for dead and bind no port to it")
+	}
+	if r.SSL {
+		k.readable(sectionRabbit+".ssl_ca_file", r.SSLCAFile)
+		k.readable(sectionRabbit+".ssl_cert_file", r.SSLCertFile)
+		k.readable(sectionRabbit+".ssl_key_file", r.SSLKeyFile)
+	}
+}
+
+func (k *checker) nats() {
+	n := k.NATS
+	if n.CredentialsFile != "" && n.NKeyFile != "" {
+		k.refuse("nats.nkey_file", "excludes credentials_file; keep one")
+	}
+	if n.CertFile != "" && n.KeyFile == "" {
+		k.refuse("nats.cert_file", "needs key_file; set both or neither")
+	}
+	if n.KeyFile != "" && n.CertFile == "" {
+		k.refuse("nats.key_file", "needs cert_file; set both or neither")
+	}
+	if k.Kind() == KindEmbedded && n.Replicas > 1 {
+		k.refuse("nats.replicas", "the embedded server holds one copy; set it to 1, or give transport_url a cluster")
+	}
+	k.readable("nats.credentials_file", n.CredentialsFile)
+	k.readable("nats.nkey_file", n.NKeyFile)
+	k.readable("nats.ca_file", n.CAFile)
+	k.readable("nats.cert_file", n.CertFile)
+	k.readable("nats.key_file", n.KeyFile)
+}
