@@ -1,0 +1,287 @@
+package openflow
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// Handlers receive what the switch sends unasked. They run on the reading goroutine and must return at once.
+type Handlers struct {
+	// Ports receives the full list, in order with the calls to Port.
+	Ports func([]Port)
+	Port  func(p Port, deleted bool)
+	// FlowChanged reports a flow that somebody else added, changed or removed.
+	FlowChanged func(cookie uint64)
+	PacketIn    func(PacketIn)
+}
+
+// Conn is one connection to a bridge. Its methods may be called concurrently, while Read runs.
+type Conn struct {
+	socket   net.Conn
+	timeout  time.Duration
+	handlers Handlers
+	closed   chan struct{}
+
+	turn    sync.Mutex // Held for the length of an exchange.
+	nextXID uint32
+
+	mu      sync.Mutex
+	pending *exchange
+}
+
+// exchange is a run of messages, of which the last has a reply.
+type exchange struct {
+	first, last uint32
+	refused     map[int]Error
+	// reply runs on the reading goroutine for each reply to the last message.
+	reply func(Message) (more bool, err error)
+	done  chan struct{}
+}
+
+// NewConn takes over socket. A request that has no answer within timeout closes it.
+func NewConn(socket net.Conn, timeout time.Duration, h Handlers) *Conn {
+	return &Conn{socket: socket, timeout: timeout, handlers: h, closed: make(chan struct{}), nextXID: 1}
+}
+
+// Read handles incoming messages until the connection fails or ctx ends, and then closes it.
+func (c *Conn) Read(ctx context.Context) error {
+	defer close(c.closed)
+	defer c.socket.Close()
+	defer context.AfterFunc(ctx, func() { _ = c.socket.Close() })()
+	r := bufio.NewReaderSize(c.socket, 1<<16)
+	for {
+		header, err := r.Peek(headerSize)
+		if err != nil {
+			return fmt.Errorf("OpenFlow connection: %w", err)
+		}
+		m := make(Message, max(binary.BigEndian.Uint16(header[2:]), headerSize))
+		if _, err := io.ReadFull(r, m); err != nil {
+			return fmt.Errorf("OpenFlow connection: %w", err)
+		}
+		if err := c.dispatch(m); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Conn) dispatch(m Message) error {
+	body := m.body()
+	switch m.kind() {
+	case typeHello:
+		return nil
+	case typeEchoRequest:
+		m[1]++
+		return c.write(m)
+	case typePortStatus:
+		deleted := body.Uint(8)>>56 == 1
+		p, ok := parsePort(body)
+		if !ok {
+			return errTruncated
+		}
+		c.handlers.Port(p, deleted)
+		return nil
+	case typePacketIn:
+		if p, ok := parsePacketIn(body); ok {
+			c.handlers.PacketIn(p)
+		}
+		return nil
+	case typeError:
+		if e := (Error{Type: uint16(body.Uint(2)), Code: uint16(body.Uint(2))}); e.Type == 0 {
+			return fmt.Errorf("the bridge does not allow OpenFlow 1.4: %w", e)
+		}
+	case typeMultipartReply:
+		if kind, _, entries := parts(m); kind == partFlowMonitor {
+			if err := c.flowUpdates(entries); err != nil {
+				return err
+			}
+		}
+	}
+	return c.answer(m)
+}
+
+func (c *Conn) flowUpdates(entries *Cursor) error {
+	updates, err := each(entries, parseFlowUpdate)
+	for _, u := range updates {
+		if !u.own {
+			c.handlers.FlowChanged(u.cookie)
+		}
+	}
+	return err
+}
+
+// answer passes m to the exchange that awaits it, if any.
+func (c *Conn) answer(m Message) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	x, more := c.pending, false
+	switch {
+	case x == nil || m.xid() < x.first || m.xid() > x.last:
+		return nil
+	case m.kind() == typeError:
+		body := m.body()
+		x.refused[int(m.xid()-x.first)] = Error{Type: uint16(body.Uint(2)), Code: uint16(body.Uint(2))}
+	case m.xid() == x.last && x.reply != nil:
+		more, err = x.reply(m)
+	}
+	if m.xid() == x.last && !more && err == nil {
+		c.pending = nil
+		close(x.done)
+	}
+	return err
+}
+
+func (c *Conn) write(data []byte) error {
+	err := c.socket.SetWriteDeadline(time.Now().Add(c.timeout))
+	if err == nil {
+		_, err = c.socket.Write(data)
+	}
+	if err != nil {
+		_ = c.socket.Close()
+		return fmt.Errorf("OpenFlow connection: %w", err)
+	}
+	return nil
+}
+
+// Send writes a message that has no reply.
+func (c *Conn) Send(m Message) error { return c.write(m.seal(0)) }
+
+// Exchange writes messages at once and waits for the reply to the last. It returns the switch's refusals by index.
+// After an error the outcome is unknown, and the connection is closed.
+func (c *Conn) Exchange(messages ...Message) (map[int]Error, error) {
+	return c.exchange(nil, messages...)
+}
+
+func (c *Conn) exchange(reply func(Message) (bool, error), messages ...Message) (map[int]Error, error) {
+	x := c.begin(reply)
+	defer c.turn.Unlock()
+	if err := c.extend(x, messages...); err != nil {
+		return nil, err
+	}
+	return x.refused, nil
+}
+
+// Bundle commits the messages of AddFlow and DeleteFlow as one, and returns refusals as Exchange does. With
+// checkFirst it discards the bundle instead if any message was refused on arrival.
+func (c *Conn) Bundle(messages []Message, checkFirst bool) (map[int]Error, error) {
+	const commit, discard = 4, 6
+	x := c.begin(nil)
+	defer c.turn.Unlock()
+	end := uint16(commit)
+	if checkFirst {
+		if err := c.extend(x, append(messages, Barrier())...); err != nil {
+			return nil, err
+		}
+		if messages = nil; len(x.refused) > 0 {
+			end = discard
+		}
+	}
+	if err := c.extend(x, append(messages, bundleControl(end))...); err != nil {
+		return nil, err
+	}
+	return x.refused, nil
+}
+
+// begin takes the turn, which the caller gives back.
+func (c *Conn) begin(reply func(Message) (bool, error)) *exchange {
+	c.turn.Lock()
+	if c.nextXID > 1<<31 {
+		c.nextXID = 1
+	}
+	return &exchange{first: c.nextXID, refused: map[int]Error{}, reply: reply}
+}
+
+// extend sends further messages of x and waits for the reply to the last.
+func (c *Conn) extend(x *exchange, messages ...Message) error {
+	var out []byte
+	for _, m := range messages {
+		x.last = c.nextXID
+		out = append(out, m.seal(x.last)...)
+		c.nextXID++
+	}
+	x.done = make(chan struct{})
+	c.mu.Lock()
+	c.pending = x
+	c.mu.Unlock()
+	if err := c.write(out); err != nil {
+		return err
+	}
+	deadline := time.NewTimer(c.timeout)
+	defer deadline.Stop()
+	select {
+	case <-x.done:
+		return nil
+	case <-c.closed:
+		return errors.New("OpenFlow connection closed")
+	case <-deadline.C:
+		_ = c.socket.Close()
+		return fmt.Errorf("ovs-vswitchd gave no answer in %s", c.timeout)
+	}
+}
+
+// ask is an exchange in which any refusal is an error.
+func (c *Conn) ask(reply func(Message) (bool, error), messages ...Message) error {
+	refused, err := c.exchange(reply, messages...)
+	for _, e := range refused {
+		return e
+	}
+	return err
+}
+
+// list collects the entries of a multipart reply and hands them to done on the reading goroutine.
+func list[T any](c *Conn, request Message, parse func(*Cursor) (T, bool), done func([]T)) error {
+	var all []T
+	return c.ask(func(m Message) (bool, error) {
+		_, more, entries := parts(m)
+		some, err := each(entries, parse)
+		all = append(all, some...)
+		if !more && err == nil {
+			done(all)
+		}
+		return more, err
+	}, request)
+}
+
+// Start greets the switch, subscribes to port and flow changes, and delivers the list of ports. With matchFragments
+// it makes the bridge show flows the transport ports of first fragments, which it hides by default.
+func (c *Conn) Start(matchFragments bool) error {
+	var flags uint16
+	config := func(m Message) (bool, error) {
+		flags = uint16(m.body().Uint(2))
+		return false, nil
+	}
+	hello := message(typeHello).u16(1).u16(8).u32(1 << version)
+	if err := c.ask(config, hello, message(typeGetConfig)); err != nil {
+		return err
+	}
+	if matchFragments {
+		flags = 3
+	}
+	if err := c.ask(nil, setConfig(flags), monitorRequest(), Barrier()); err != nil {
+		return fmt.Errorf("monitor flows: %w", err)
+	}
+	return list(c, multipart(partPorts), parsePort, c.handlers.Ports)
+}
+
+// Ping returns once the switch has shown that it is alive.
+func (c *Conn) Ping() error { return c.ask(nil, message(typeEchoRequest)) }
+
+// Flows returns every flow.
+func (c *Conn) Flows() ([]Flow, error) { return dump(c, flowsRequest(), parseFlow) }
+
+// Meters returns every meter.
+func (c *Conn) Meters() ([]Meter, error) { return dump(c, metersRequest(), parseMeter) }
+
+func dump[T any](c *Conn, request Message, parse func(*Cursor) (T, bool)) ([]T, error) {
+	result := make(chan []T, 1)
+	if err := list(c, request, parse, func(all []T) { result <- all }); err != nil {
+		return nil, err
+	}
+	return <-result, nil
+}
