@@ -38,6 +38,8 @@ type Config struct {
 
 	TLS    TLS
 	Queues Queues
+
+	auditInterval time.Duration // how often bindings are renewed; zero is a minute
 }
 
 // TLS holds the ssl options. As in Python, the broker is verified only if CAFile is set.
@@ -79,6 +81,7 @@ func DefaultConfig() Config {
 		StallTimeout:    15 * time.Second,
 		LoginMethod:     "AMQPLAIN",
 		MaxMessageBytes: 128 << 20,
+		TLS:             TLS{VerifyHostname: true},
 		Queues:          Queues{TransientTTL: 30 * time.Minute},
 	}
 }

@@ -42,9 +42,9 @@ type session struct {
 	blocked atomic.Bool
 
 	// Only the goroutine in run touches these three.
-	resumed       bool // some listener had been bound by an earlier session
+	restored      bool // every listener of earlier sessions has been bound again
 	declarer      declarer
-	subscriptions map[*Listener]*subscription
+	subscriptions map[*Listener][]binding
 
 	mu      sync.Mutex
 	pending map[string]chan outcome // by _msg_id
@@ -54,6 +54,8 @@ type session struct {
 type history struct {
 	sessions int // how many became ready
 	slot     int // of the private queues; 0 before the first claim
+	// interrupted says that a session has ended after it was of use to someone.
+	interrupted bool
 	// unclosed says that the broker never confirmed the end of the last connection, and may still deliver to it.
 	unclosed  bool
 	lastHeard time.Time
@@ -102,7 +104,7 @@ func (c *Client) runSession(ctx context.Context, l *link, past *history) error {
 		outbox:        make(chan outgoing),
 		inbox:         make(chan incoming, 64),
 		declarer:      declarer{conn: l.conn, log: c.log},
-		subscriptions: map[*Listener]*subscription{},
+		subscriptions: map[*Listener][]binding{},
 		pending:       map[string]chan outcome{},
 	}
 	s.ctx, s.fail = context.WithCancelCause(ctx)
@@ -121,7 +123,8 @@ func (c *Client) runSession(ctx context.Context, l *link, past *history) error {
 	err := context.Cause(s.ctx)
 	c.setSession(nil)
 	c.updateHealth(func(h *Health) { h.Connected, h.Blocked, h.Err = false, false, err })
-	if s.slot != 0 {
+	past.interrupted = past.interrupted || past.sessions > 0 || len(s.subscriptions) > 0
+	if s.restored || past.sessions == 0 {
 		past.lastHeard = l.socket.lastHeard()
 	}
 	if ctx.Err() != nil && !c.cfg.Queues.Manager {

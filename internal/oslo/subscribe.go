@@ -1,6 +1,7 @@
 package oslo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,21 +10,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// auditInterval is how often bindings are renewed. The broker tells no one when it deletes an exchange's bindings.
-const auditInterval = time.Minute
-
-// subscription is a listener's bindings, each of which has a consumer named after its queue.
-type subscription struct {
-	bindings []binding
-}
-
 // maintainSubscriptions keeps the session's subscriptions equal to the client's listeners until the session ends.
 func (s *session) maintainSubscriptions() error {
 	c := s.client
-	audit := time.NewTicker(jitter(auditInterval))
+	audit := time.NewTicker(jitter(cmp.Or(s.cfg.auditInterval, time.Minute)))
 	defer audit.Stop()
 	var logged time.Time
-	for ready := false; ; {
+	for first := true; ; first = false {
 		// A listener that the broker refuses is retried alone. It must not cost the others their connection.
 		restored, obstacle := s.syncSubscriptions()
 		if !s.alive() {
@@ -31,10 +24,16 @@ func (s *session) maintainSubscriptions() error {
 		}
 		c.updateHealth(func(h *Health) { h.Connected, h.Broker, h.Err = restored, s.broker.String(), obstacle })
 		c.setSession(s)
-		if restored && !ready {
-			ready = true
-			s.announce()
+		if first {
+			c.log.Info().Stringer("broker", s.broker).Msg("connected to RabbitMQ")
+			s.past.sessions++
 		}
+		// A listener that is bound again late has a gap of its own.
+		if s.past.interrupted && (first || restored != s.restored) {
+			c.updateHealth(func(h *Health) { h.Gaps++ })
+			signal(c.gaps)
+		}
+		s.restored = restored
 		var retry <-chan time.Time
 		if obstacle != nil {
 			retry = time.After(jitter(maxRetry))
@@ -56,25 +55,15 @@ func (s *session) maintainSubscriptions() error {
 	}
 }
 
-// announce says that the session has all that the one before it had.
-func (s *session) announce() {
-	c := s.client
-	c.log.Info().Stringer("broker", s.broker).Msg("connected to RabbitMQ")
-	if s.past.sessions++; s.past.sessions > 1 || s.resumed {
-		c.updateHealth(func(h *Health) { h.Gaps++ })
-		signal(c.gaps)
-	}
-}
-
 // syncSubscriptions reports whether every listener that was ever bound is bound now, and what stands in any one's way.
 func (s *session) syncSubscriptions() (restored bool, obstacle error) {
 	listeners := s.client.currentListeners()
-	for l, sub := range s.subscriptions {
+	for l, bindings := range s.subscriptions {
 		if slices.Contains(listeners, l) {
 			continue
 		}
 		delete(s.subscriptions, l)
-		for _, b := range sub.bindings {
+		for _, b := range bindings {
 			if err := s.requests.Cancel(b.queue.name, false); err != nil {
 				s.fail(err)
 			}
@@ -91,7 +80,6 @@ func (s *session) syncSubscriptions() (restored bool, obstacle error) {
 		if s.subscriptions[l] != nil || !s.alive() {
 			continue
 		}
-		s.resumed = s.resumed || isClosed(l.bound)
 		if err := s.subscribe(l); err != nil {
 			obstacle = errors.Join(obstacle, fmt.Errorf("listen on %q: %w", l.topic, err))
 			restored = restored && !isClosed(l.bound)
@@ -121,6 +109,7 @@ func (s *session) subscribe(l *Listener) error {
 			// Outrank our last connection, which would get every second message until the broker finds it dead.
 			args["x-priority"] = int64(s.past.sessions)
 		}
+		// A consumer is named after its queue.
 		deliveries, err := s.requests.Consume(b.queue.name, b.queue.name, false, false, false, false, args)
 		if err != nil {
 			err = fmt.Errorf("consume %q: %w", b.queue.name, err)
@@ -136,7 +125,7 @@ func (s *session) subscribe(l *Listener) error {
 			}
 		})
 	}
-	s.subscriptions[l] = &subscription{bindings}
+	s.subscriptions[l] = bindings
 	l.markBound()
 	return nil
 }
@@ -151,9 +140,10 @@ func (s *session) streamOffset(l *Listener) string {
 	return fmt.Sprintf("%ds", (time.Since(s.past.lastHeard)+overlap)/time.Second)
 }
 
+// audit renews every binding. The broker tells no one when it deletes an exchange, and the bindings with it.
 func (s *session) audit() error {
-	for _, sub := range s.subscriptions {
-		for _, b := range sub.bindings {
+	for _, bindings := range s.subscriptions {
+		for _, b := range bindings {
 			if err := s.declarer.rebind(b); err != nil {
 				return err
 			}

@@ -50,6 +50,9 @@ func (t TLS) config(host string) (*tls.Config, error) {
 			opts.Intermediates.AddCert(cert)
 		}
 		_, err := state.PeerCertificates[0].Verify(opts)
+		if errors.As(err, new(x509.HostnameError)) {
+			return fmt.Errorf("%w; use that name in transport_url, or set ssl_enforce_hostname_verification = false", err)
+		}
 		return err
 	}
 	return cfg, nil
