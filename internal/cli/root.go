@@ -37,6 +37,10 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.applyCommand(),
+		a.deleteCommand(),
+		a.getCommand(),
+		a.waitCommand(),
 		a.configCommand(),
 		a.versionCommand(),
 	}

@@ -181,3 +181,16 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestMarshal(t *testing.T) {
+	value := struct {
+		Names []string `json:"names"`
+		MAC   string   `json:"mac"`
+		Size  int      `json:"size"`
+		Left  int      `json:"left,omitempty"`
+	}{Names: []string{"web", "007", "no", "null"}, MAC: "12:34:56:00:00:01", Size: 7}
+	const want = "names: [web, \"007\", \"no\", \"null\"]\nmac: \"12:34:56:00:00:01\"\nsize: 7\n"
+	if got, err := Marshal(value); err != nil || string(got) != want {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
