@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
 )
 
 // The bridges of a Host.
@@ -74,14 +77,14 @@ func (h *Host) addUplinks(c HostConfig) error {
 	if h.lab.Datapath == System {
 		err = h.Do(func() error { return h.address("eth0") })
 	} else {
-		err = h.Do(func() error { return silence("eth0") })
+		err = h.Do(func() error { return netif.Silence("eth0") })
 		setup = append(setup, h.addBridgeArgs(UnderlayBridge, "other_config:hwaddr="+h.mac.String())...)
 		setup = append(setup, "--", "add-port", UnderlayBridge, "eth0")
 	}
 	if c.Provider {
 		err = errors.Join(err,
 			veth{near: randomDevice(), far: "eth1", farIn: h.Namespace, mtu: underlayMTU, wire: h.lab.provider}.add(),
-			h.Do(func() error { return silence("eth1") }))
+			h.Do(func() error { return netif.Silence("eth1") }))
 		setup = append(setup, h.addBridgeArgs(ProviderBridge)...)
 		setup = append(setup, "--", "add-port", ProviderBridge, "eth1")
 	}
@@ -107,7 +110,7 @@ func (h *Host) AddBridge(name string, settings ...string) error {
 func (h *Host) AddDevice(name string) error {
 	far := randomDevice()
 	return h.Do(func() error {
-		return errors.Join(veth{near: name, far: far, farIn: h.Namespace}.add(), silence(far))
+		return errors.Join(veth{near: name, far: far, farIn: h.Namespace}.add(), netif.Silence(far))
 	})
 }
 
@@ -184,11 +187,14 @@ func (h *Host) StartVswitchd() error {
 
 // routeUnderlay gives a userspace datapath its tunnel addresses, and fails until it has routes for them.
 func (h *Host) routeUnderlay() error {
-	dev := UnderlayBridge
-	if h.lab.Datapath == Dummy {
-		dev = "lo" // A tunnel sends nothing unless its local_ip is an address of the kernel's too.
-	}
-	if err := h.Do(func() error { return h.address(dev) }); err != nil {
+	err := h.Do(func() error {
+		if h.lab.Datapath == Netdev {
+			return h.address(UnderlayBridge)
+		}
+		// A tunnel sends nothing unless its local_ip is an address of the kernel's too.
+		return addAddrs("lo", netip.PrefixFrom(h.IPv4, 32), netip.PrefixFrom(h.IPv6, 128))
+	})
+	if err != nil {
 		return err
 	}
 	for i, prefix := range h.tunnelPrefixes() {

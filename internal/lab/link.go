@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
 
@@ -29,7 +28,7 @@ func addLinuxBridge(name string) (netlink.Link, error) {
 	if err := netlink.LinkAdd(bridge); err != nil {
 		return nil, fmt.Errorf("add bridge %s: %w", name, err)
 	}
-	return bridge, errors.Join(disableIPv6(name), netlink.LinkSetUp(bridge))
+	return bridge, errors.Join(netif.DisableIPv6(name), netlink.LinkSetUp(bridge))
 }
 
 // veth describes a pair whose near end stays in this namespace and is silent, and whose far end is left down.
@@ -56,25 +55,7 @@ func (v veth) add() error {
 	if err := netlink.LinkAdd(link); err != nil {
 		return fmt.Errorf("add veth %s: %w", v.near, err)
 	}
-	return silence(v.near)
-}
-
-// silence sets dev up and keeps the namespace's own stack from speaking on it. The stack sees every frame that a
-// userspace switch reads from dev, and would answer ARP with the wrong address.
-func silence(dev string) error {
-	link, err := netlink.LinkByName(dev)
-	if err != nil {
-		return fmt.Errorf("find %s: %w", dev, err)
-	}
-	return errors.Join(disableIPv6(dev), netif.Sysctl("ipv4/conf/"+dev+"/rp_filter", "1"),
-		netlink.LinkSetARPOff(link), netlink.LinkSetUp(link))
-}
-
-func disableIPv6(dev string) error {
-	if err := netif.Sysctl("ipv6/conf/"+dev+"/disable_ipv6", "1"); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return netif.Silence(v.near)
 }
 
 // addAddrs sets dev up with addresses that can be used at once.

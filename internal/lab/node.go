@@ -63,7 +63,7 @@ func (l *Lab) cableNode(name string) (*Node, error) {
 		veth{near: n.underlayPort, far: "eth0", farIn: ns, farMAC: n.mac, mtu: underlayMTU, wire: l.underlay}.add(),
 		n.Do(func() error {
 			// Devices that come later, such as the switch's own, must not send router solicitations to VMs.
-			return errors.Join(disableIPv6("default"), addAddrs("mgmt0", netip.PrefixFrom(n.ManagementAddr, 24)))
+			return errors.Join(netif.DisableIPv6("default"), addAddrs("mgmt0", netip.PrefixFrom(n.ManagementAddr, 24)))
 		}))
 }
 

@@ -133,6 +133,10 @@ func Prepare() error {
 			return err
 		}
 	}
+	// `ip netns add` would otherwise make this a mount point later, and bury the namespaces that are in it by then.
+	if err := unix.Mount("tmpfs", "/run/netns", "tmpfs", 0, "mode=755"); err != nil {
+		return fmt.Errorf("mount a private /run/netns: %w", err)
+	}
 	return errors.Join(os.Chmod("/run/tmp", os.ModeSticky|0o777), os.Setenv("TMPDIR", "/run/tmp"), setUp("lo"))
 }
 

@@ -251,7 +251,7 @@ func (vm *VM) MoveTo(h *Host) error {
 		return err
 	}
 	vm.Host = h
-	if err := h.Do(func() error { return silence(vm.Device) }); err != nil {
+	if err := h.Do(func() error { return netif.Silence(vm.Device) }); err != nil {
 		return err
 	}
 	return vm.Plug()

@@ -2,13 +2,16 @@
 package netif
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
 	"runtime"
 	"unsafe"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
@@ -76,4 +79,23 @@ func DisableTxChecksum(dev string) error {
 // IPNet converts a prefix to the type that netlink takes, keeping its host bits.
 func IPNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+// Silence sets dev up and keeps the namespace's own stack from speaking on it. The stack sees every frame that a
+// userspace switch reads from dev, and would answer ARP with the wrong address.
+func Silence(dev string) error {
+	link, err := netlink.LinkByName(dev)
+	if err != nil {
+		return fmt.Errorf("find %s: %w", dev, err)
+	}
+	return errors.Join(DisableIPv6(dev), Sysctl("ipv4/conf/"+dev+"/rp_filter", "1"),
+		netlink.LinkSetARPOff(link), netlink.LinkSetUp(link))
+}
+
+// DisableIPv6 turns IPv6 off on dev, if the kernel has IPv6.
+func DisableIPv6(dev string) error {
+	if err := Sysctl("ipv6/conf/"+dev+"/disable_ipv6", "1"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
