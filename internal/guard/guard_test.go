@@ -193,14 +193,12 @@ func TestAttachingSendsNoLinkEvent(t *testing.T) {
 	forEachKind(t, func(t *testing.T, newDevice func(testing.TB, string) *device) {
 		g, _ := start(t, Config{})
 		d := newDevice(t, "vm0")
-		dev, err := netlink.LinkByIndex(d.index) // Reading a link flushes its pending carrier event on new kernels.
-		must(t, err)
 		// The device's own carrier events may still trickle in, so one quiet round is the proof.
 		eventually(t, "a round of attaching and detaching sends no event", func() bool {
 			events, err := nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK)
 			must(t, err)
 			defer events.Close()
-			protect(t, g, dev.Attrs().Name, Source{MAC: own})
+			protect(t, g, d.name, Source{MAC: own})
 			g.Remove(d.name)
 			eventually(t, "the program is detached", func() bool { return !d.hasProgram() })
 			_, _, err = unix.Recvfrom(events.GetFd(), make([]byte, 1), unix.MSG_DONTWAIT)

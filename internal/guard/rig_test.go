@@ -3,29 +3,23 @@ package guard
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/rs/zerolog"
 	"github.com/vishvananda/netlink"
-	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
+	"github.com/ovsagentd/ovsagentd/internal/lab"
+	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-)
-
-const (
-	isolatedEnv = "OVSAGENTD_GUARD_TEST_ISOLATED"
-	patience    = time.Minute
 )
 
 var (
@@ -34,44 +28,27 @@ var (
 	foreign = transport.MAC{0x02, 0, 0, 0, 0, 0x66}
 )
 
-// TestMain runs the tests again in network and mount namespaces of their own, which take every device and pin with them.
-func TestMain(m *testing.M) {
-	if os.Geteuid() != 0 || os.Getenv(isolatedEnv) != "" {
-		goleak.VerifyTestMain(m)
-		return
-	}
-	runtime.LockOSThread() // Pdeathsig follows the thread that starts the child.
-	cmd := exec.CommandContext(context.Background(), "/proc/self/exe", os.Args[1:]...)
-	cmd.Env = append(os.Environ(), isolatedEnv+"=1")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, "running the tests in private namespaces:", err)
-		os.Exit(1)
-	}
-}
+func TestMain(m *testing.M) { labtest.Main(m) }
 
+// needRoot requires the sandbox, whose namespaces take every device and pin with them, and the right to use eBPF.
 func needRoot(t testing.TB) {
 	t.Helper()
-	if os.Getenv(isolatedEnv) != "" {
-		return
+	labtest.Require(t)
+	probe, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.DevMap, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+	if err != nil {
+		labtest.Unavailable(t, "eBPF needs real root: "+err.Error())
 	}
-	if os.Getenv("CI") == "true" {
-		t.Fatal("loading eBPF programs needs root")
-	}
-	t.Skip("loading eBPF programs needs root")
+	must(t, probe.Close())
 }
 
 func must(t testing.TB, err error) {
 	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	labtest.Must(t, err)
 }
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(lab.Patience); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}
@@ -92,7 +69,7 @@ func newPinPath(t testing.TB) string {
 func start(t testing.TB, cfg Config) (g *Guard, stop func()) {
 	t.Helper()
 	needRoot(t)
-	g, err := New(cfg, zerolog.New(zerolog.NewTestWriter(t)))
+	g, err := New(cfg, testLog(t))
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -268,3 +245,5 @@ func frame(src transport.MAC, tags ...uint16) []byte {
 }
 
 func numbered(prefix string, i int) string { return prefix + strconv.Itoa(i) }
+
+func testLog(t testing.TB) zerolog.Logger { return zerolog.New(zerolog.NewTestWriter(t)) }
