@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
 )
 
 // Check returns what the operator should know, and an error that joins every reason why the daemon must not start.
@@ -201,23 +203,17 @@ func (k *checker) listeners() {
 }
 
 func (k *checker) rabbit() {
-	r := k.Rabbit
-	if scheme, _, _ := strings.Cut(strings.ToLower(k.TransportURL), "://"); scheme != "rabbit" && scheme != "kombu" {
-		k.refuse(keyTransportURL, "the scheme %s is not supported; use rabbit:// for Neutron, nats:// or embedded", quote(scheme))
-	}
-	if r.QuorumQueue && r.HAQueues {
-		k.refuse(sectionRabbit+".rabbit_quorum_queue", "excludes rabbit_ha_queues; keep the one that neutron-server uses")
-	}
-	if r.StreamFanout && r.PrefetchCount == 0 {
-		k.refuse(sectionRabbit+".rabbit_stream_fanout", "RabbitMQ serves streams only with a prefetch count; set rabbit_qos_prefetch_count")
-	}
 	if k.Agent.ReportInterval == 0 {
 		k.warn("agent.report_interval", "is 0, so neutron-server will take this agent for dead and bind no port to it")
 	}
-	if r.SSL {
-		k.readable(sectionRabbit+".ssl_ca_file", r.SSLCAFile)
-		k.readable(sectionRabbit+".ssl_cert_file", r.SSLCertFile)
-		k.readable(sectionRabbit+".ssl_key_file", r.SSLKeyFile)
+	// The client's complaints start with the name of an option, if one is to blame.
+	for _, obstacle := range Obstacles(k.Rabbit.Validate()) {
+		name, cause, _ := strings.Cut(obstacle, ": ")
+		if _, ok := k.loaded.settings[sectionRabbit+"."+name]; ok {
+			k.refuse(sectionRabbit+"."+name, "%s", cause)
+		} else {
+			k.obstacles = append(k.obstacles, errors.New(yamldoc.Printable(obstacle)))
+		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ovsagentd/ovsagentd/internal/oslo"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -19,7 +20,7 @@ import (
 type Config struct {
 	// Host is the name that ports are bound to.
 	Host string
-	// TransportURL is as the user wrote it. NATS.URL and Rabbit.Brokers are its parsed forms.
+	// TransportURL is as the user wrote it. Clients take NATS.URL or Rabbit.URL.
 	TransportURL string
 	// StatePath is the directory of the status socket and the embedded store.
 	StatePath string
@@ -30,11 +31,12 @@ type Config struct {
 	DHCP          DHCP
 	Placement     Placement
 	RPC           RPC
-	Rabbit        Rabbit
-	NATS          NATS
-	Metrics       Metrics
-	Guard         Guard
-	Log           Log
+	// Rabbit is ready for oslo.New: the section [oslo_messaging_rabbit], TransportURL and what it needs of RPC.
+	Rabbit  oslo.Config
+	NATS    NATS
+	Metrics Metrics
+	Guard   Guard
+	Log     Log
 
 	// loaded remembers each option's value and origin, for Flat and Check.
 	loaded loaded
@@ -199,60 +201,9 @@ type RPC struct {
 	PingEnabled   bool
 }
 
-// Rabbit is [oslo_messaging_rabbit], with the query of TransportURL applied over it.
-type Rabbit struct {
-	// Brokers has at least one entry when the control plane is Neutron, with every default filled in.
-	Brokers     []Broker
-	VirtualHost string
-
-	SSL         bool
-	SSLVersion  string
-	SSLCAFile   string
-	SSLCertFile string
-	SSLKeyFile  string
-	// SSLVerifyHostname checks the name in a certificate that SSLCAFile vouches for.
-	SSLVerifyHostname bool
-	// LoginMethod is PLAIN, AMQPLAIN, EXTERNAL or RABBIT-CR-DEMO.
-	LoginMethod string
-
-	DurableQueues         bool
-	AutoDelete            bool
-	HAQueues              bool
-	QuorumQueue           bool
-	QuorumDeliveryLimit   int
-	QuorumMaxMemoryLength int
-	QuorumMaxMemoryBytes  int
-	TransientQueuesTTL    time.Duration
-	TransientQuorumQueue  bool
-	StreamFanout          bool
-	UseQueueManager       bool
-	// Hostname and ProcessName make up queue names under UseQueueManager.
-	Hostname    string
-	ProcessName string
-
-	HeartbeatTimeout time.Duration
-	PrefetchCount    int
-	Compression      string
-
-	ReconnectDelay time.Duration
-	RetryInterval  time.Duration
-	RetryBackoff   time.Duration
-	IntervalMax    time.Duration
-	// FailoverStrategy is "round-robin" or "shuffle".
-	FailoverStrategy string
-}
-
-// Broker is one RabbitMQ server.
-type Broker struct {
-	Host     string
-	Port     uint16
-	User     string
-	Password string
-}
-
 // NATS configures the connection to NATS, and the embedded server.
 type NATS struct {
-	// URL is what a client dials: TransportURL, or the embedded server's address. It is empty under Neutron.
+	// URL lists the external servers, with commas. It is empty for the embedded one, which is found through StatePath.
 	URL             string
 	CredentialsFile string
 	NKeyFile        string

@@ -11,6 +11,8 @@ import (
 
 	"github.com/knadh/koanf/v2"
 	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/internal/oslo"
 )
 
 // maxFaults bounds the faults that Load lists.
@@ -34,7 +36,7 @@ type loaded struct {
 // Load reads the sources. Its error joins every value that cannot be read, each with its place.
 // It uses no network and no device.
 func Load(sources Sources) (*Config, error) {
-	c := &Config{}
+	c := &Config{Rabbit: oslo.DefaultConfig()}
 	c.loaded.options = c.options()
 	r := &reader{options: newIndex(c.loaded.options), merged: koanf.New("."), env: parseEnviron(sources.Environ)}
 	r.read(sources)
@@ -48,8 +50,10 @@ func Load(sources Sources) (*Config, error) {
 	c.loaded.settings = r.withDefaults(strings.NewReplacer("$HOSTNAME", hostname, "$OVS_RUNDIR", c.OVS.RunDir))
 
 	faults := slices.Concat(r.faults, c.parseSettings())
-	if len(faults) == 0 {
-		faults = c.applyTransportURL()
+	if c.loaded.values[keyTransportURL] != nil {
+		if err := c.applyTransportURL(); err != nil {
+			faults = append(faults, c.loaded.settings[keyTransportURL].errorf("%v", err))
+		}
 	}
 	if more := len(faults) - maxFaults; more > 0 {
 		faults = append(faults[:maxFaults], fmt.Errorf("and %d more", more))
@@ -121,6 +125,8 @@ func (c *Config) derive() {
 		}
 		c.Log.File = filepath.Join(l.logDir, cmp.Or(l.logFile, name))
 	}
+
+	c.Rabbit.Exchange, c.Rabbit.Timeout, c.Rabbit.Ping = c.RPC.ControlExchange, c.RPC.ResponseTimeout, c.RPC.PingEnabled
 
 	a := &c.Agent
 	a.ARPResponder = a.L2Population && (a.ARPResponder || a.DistributedRouting && len(a.TunnelTypes) > 0)

@@ -222,46 +222,47 @@ func (c *Config) ownOptions() []option {
 }
 
 func (c *Config) rabbitOptions() []option {
-	const old, serverOnly = sectionRabbit + ".", "It concerns only servers that send replies."
-	r := &c.Rabbit
+	const old, serverOnly = sectionRabbit + ".", "It concerns the replies of servers."
+	const pacing = "Reconnects back off by themselves, with jitter."
+	r, q := &c.Rabbit, &c.Rabbit.Queues
 	return inSection(sectionRabbit,
-		honoured("ssl", boolean(&r.SSL), "false", "Use TLS.").formerly(old+"rabbit_use_ssl"),
-		honoured("ssl_version", textOrEmpty(&r.SSLVersion), "", "The lowest TLS version, such as TLSv1_2.").formerly(old+"kombu_ssl_version"),
-		honoured("ssl_ca_file", textOrEmpty(&r.SSLCAFile), "", "The authority of the brokers' certificates.").formerly(old+"kombu_ssl_ca_certs"),
-		honoured("ssl_cert_file", textOrEmpty(&r.SSLCertFile), "", "The client certificate.").formerly(old+"kombu_ssl_certfile"),
-		honoured("ssl_key_file", textOrEmpty(&r.SSLKeyFile), "", "Its private key.").formerly(old+"kombu_ssl_keyfile"),
-		honoured("ssl_enforce_hostname_verification", boolean(&r.SSLVerifyHostname), "false", "Check the broker's name against its certificate."),
+		honoured("ssl", boolean(&r.TLS.Enabled), "false", "Use TLS.").formerly(old+"rabbit_use_ssl"),
+		honoured("ssl_version", textOrEmpty(&r.TLS.Version), "", "Nothing older than TLS 1.2 is offered.").formerly(old+"kombu_ssl_version"),
+		honoured("ssl_ca_file", textOrEmpty(&r.TLS.CAFile), "", "The authority of the brokers' certificates.").formerly(old+"kombu_ssl_ca_certs"),
+		honoured("ssl_cert_file", textOrEmpty(&r.TLS.CertFile), "", "The client certificate.").formerly(old+"kombu_ssl_certfile"),
+		honoured("ssl_key_file", textOrEmpty(&r.TLS.KeyFile), "", "Its private key.").formerly(old+"kombu_ssl_keyfile"),
+		honoured("ssl_enforce_hostname_verification", boolean(&r.TLS.VerifyHostname), "false", "Check the broker's name against its certificate."),
 		refused("ssl_enforce_fips_mode", anyBoolean(), "false", "Turn it off, and run the daemon with GODEBUG=fips140=on."),
 		honoured("rabbit_login_method", choice(&r.LoginMethod, "PLAIN", "AMQPLAIN", "EXTERNAL", "RABBIT-CR-DEMO"), "AMQPLAIN",
-			"The SASL mechanism.").formerly("DEFAULT.rabbit_login_method"),
-		honoured("amqp_durable_queues", boolean(&r.DurableQueues), "false", "Durable exchanges and queues.").
+			"AMQPLAIN, PLAIN or EXTERNAL.").formerly("DEFAULT.rabbit_login_method"),
+		honoured("amqp_durable_queues", boolean(&q.Durable), "false", "Durable exchanges and queues.").
 			formerly("DEFAULT.amqp_durable_queues", "DEFAULT.rabbit_durable_queues"),
-		honoured("amqp_auto_delete", boolean(&r.AutoDelete), "false", "Auto-delete exchanges and queues.").formerly("DEFAULT.amqp_auto_delete"),
-		honoured("rabbit_ha_queues", boolean(&r.HAQueues), "false", "Mirrored queues.").formerly("DEFAULT.rabbit_ha_queues"),
-		honoured("rabbit_quorum_queue", boolean(&r.QuorumQueue), "false", "Quorum queues."),
-		honoured("rabbit_quorum_delivery_limit", count(&r.QuorumDeliveryLimit, 0), "0", "Their limit of deliveries. 0 is none."),
-		honoured("rabbit_quorum_max_memory_length", count(&r.QuorumMaxMemoryLength, 0), "0", "Their limit of messages in memory.").
+		honoured("amqp_auto_delete", boolean(&q.AutoDelete), "false", "Auto-delete exchanges and queues.").formerly("DEFAULT.amqp_auto_delete"),
+		honoured("rabbit_ha_queues", boolean(&q.HA), "false", "Mirrored queues.").formerly("DEFAULT.rabbit_ha_queues"),
+		honoured("rabbit_quorum_queue", boolean(&q.Quorum), "false", "Quorum queues."),
+		honoured("rabbit_quorum_delivery_limit", count(&q.DeliveryLimit, 0), "0", "Their limit of deliveries. 0 is none."),
+		honoured("rabbit_quorum_max_memory_length", count(&q.MaxMemoryLength, 0), "0", "Their limit of messages in memory.").
 			formerly(old+"rabbit_quroum_max_memory_length"), //nolint:misspell // oslo.messaging's spelling.
-		honoured("rabbit_quorum_max_memory_bytes", count(&r.QuorumMaxMemoryBytes, 0), "0", "Their limit of bytes in memory.").
+		honoured("rabbit_quorum_max_memory_bytes", count(&q.MaxMemoryBytes, 0), "0", "Their limit of bytes in memory.").
 			formerly(old+"rabbit_quroum_max_memory_bytes"), //nolint:misspell // oslo.messaging's spelling.
-		honoured("rabbit_transient_queues_ttl", seconds(&r.TransientQueuesTTL, 0), "1800", "Seconds until an unused reply or fanout queue expires."),
-		honoured("rabbit_transient_quorum_queue", boolean(&r.TransientQuorumQueue), "false", "Quorum queues for replies and fanouts."),
-		honoured("rabbit_stream_fanout", boolean(&r.StreamFanout), "false", "Streams for fanouts. It needs rabbit_qos_prefetch_count."),
-		honoured("use_queue_manager", boolean(&r.UseQueueManager), "false", "Stable queue names."),
+		honoured("rabbit_transient_queues_ttl", seconds(&q.TransientTTL, 0), "1800", "Seconds until an unused reply or fanout queue expires."),
+		honoured("rabbit_transient_quorum_queue", boolean(&q.TransientQuorum), "false", "Quorum queues for replies and fanouts."),
+		honoured("rabbit_stream_fanout", boolean(&q.StreamFanout), "false", "Streams for fanouts. It needs rabbit_transient_quorum_queue."),
+		honoured("use_queue_manager", boolean(&q.Manager), "false", "Stable queue names."),
 		honoured("hostname", text(&r.Hostname), "$HOSTNAME", "The host in those names."),
 		honoured("processname", text(&r.ProcessName), "ovsagentd", "The program in those names."),
-		honoured("heartbeat_timeout_threshold", seconds(&r.HeartbeatTimeout, 0), "60", "Seconds of silence that end a connection."),
-		honoured("rabbit_qos_prefetch_count", integer(&r.PrefetchCount, 0, math.MaxUint16), "0", "The most unacknowledged messages. 0 is no limit."),
-		honoured("kombu_compression", text(&r.Compression), "", "Compression of message bodies."),
-		honoured("kombu_reconnect_delay", fractionalSeconds(&r.ReconnectDelay), "1.0", "Seconds before reconnecting.").
-			formerly("DEFAULT.kombu_reconnect_delay"),
-		honoured("rabbit_retry_interval", seconds(&r.RetryInterval, 0), "1", "Seconds before the first retry."),
-		honoured("rabbit_retry_backoff", seconds(&r.RetryBackoff, 0), "2", "Seconds added for each retry.").formerly("DEFAULT.rabbit_retry_backoff"),
-		honoured("rabbit_interval_max", seconds(&r.IntervalMax, 0), "30", "The longest wait between retries."),
-		honoured("kombu_failover_strategy", choice(&r.FailoverStrategy, "round-robin", "shuffle"), "round-robin", "round-robin or shuffle."),
+		honoured("heartbeat_timeout_threshold", seconds(&r.Heartbeat, 0), "60", "Seconds of silence that end a connection."),
+		honoured("rabbit_qos_prefetch_count", integer(&q.Prefetch, 0, math.MaxUint16), "0", "The most unacknowledged messages. 0 picks a window."),
+		honoured("kombu_compression", text(&r.Compression), "", "gzip and bz2 are understood. Any other is refused."),
+		honoured("kombu_failover_strategy", named(&r.Shuffle, map[string]bool{"round-robin": false, "shuffle": true}), "round-robin",
+			"round-robin or shuffle."),
+		honoured("enable_cancel_on_failover", boolean(&q.CancelOnFailover), "false", "Ask to be told when a mirrored queue fails over."),
+		noMeaning("kombu_reconnect_delay", fractionalSeconds(new(time.Duration)), "1.0", pacing).formerly("DEFAULT.kombu_reconnect_delay"),
+		noMeaning("rabbit_retry_interval", anyInteger(), "1", pacing),
+		noMeaning("rabbit_retry_backoff", anyInteger(), "2", pacing).formerly("DEFAULT.rabbit_retry_backoff"),
+		noMeaning("rabbit_interval_max", anyInteger(), "30", pacing),
 		noMeaning("heartbeat_rate", anyInteger(), "2", "The AMQP library paces heartbeats."),
 		noMeaning("heartbeat_in_pthread", anyBoolean(), "false", "It concerns Python's threads."),
-		noMeaning("enable_cancel_on_failover", anyBoolean(), "false", "A cancelled consumer is always started again."),
 		noMeaning("direct_mandatory_flag", anyBoolean(), "true", serverOnly),
 		noMeaning("kombu_missing_consumer_retry_timeout", anyInteger(), "60", serverOnly).formerly(old+"kombu_reconnect_timeout"),
 	)
