@@ -40,12 +40,13 @@ func (a *app) stderrSink(c config.Log) io.Writer {
 	return zerolog.SyncWriter(consoleSink(a.stderr, a.getenv("NO_COLOR") == ""))
 }
 
-// consoleSink formats entries for people. zerolog quotes unprintable field values itself, but not the message.
+// consoleSink formats entries for people. zerolog quotes unprintable strings itself, but not the message or a list.
 func consoleSink(w io.Writer, color bool) io.Writer {
 	return zerolog.ConsoleWriter{
-		Out:        w,
-		NoColor:    !color,
-		TimeFormat: "15:04:05.000",
+		Out:              w,
+		NoColor:          !color,
+		TimeFormat:       "15:04:05.000",
+		FormatFieldValue: func(value any) string { return safeText(fmt.Sprintf("%s", value)) },
 		FormatPrepare: func(entry map[string]any) error {
 			if message, ok := entry[zerolog.MessageFieldName].(string); ok {
 				entry[zerolog.MessageFieldName] = safeText(message)

@@ -58,7 +58,7 @@ func Main(args []string) int {
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {
-	root := a.rootCommand()
+	root := a.rootCommand(a.commands()...)
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.
 
 	// Whatever cobra refuses before a command's own code starts is wrong usage.
@@ -79,7 +79,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	return exitUsage
 }
 
-func (a *app) rootCommand() *cobra.Command {
+func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "ovsagentd",
 		Short: "An event-driven Open vSwitch agent for NATS and Neutron",
@@ -96,7 +96,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	a.addConfigFlags(root)
-	root.AddCommand(a.commands()...)
+	root.AddCommand(commands...)
+	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 
 	for _, cmd := range root.Commands() {
@@ -104,6 +105,11 @@ func (a *app) rootCommand() *cobra.Command {
 		case cmd.Name() == "run":
 			root.RunE = cmd.RunE
 			root.Flags().AddFlagSet(cmd.Flags())
+		case cmd.Name() == "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, _ := root.Find(args) // With Args set on root, Find cannot fail.
+				return noSubcommand(topic, rest)
+			}
 		case !cmd.Runnable():
 			// Left alone, cobra answers a wrong subcommand with help and success.
 			cmd.Args, cmd.RunE = noSubcommand, needSubcommand
