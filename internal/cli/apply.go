@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,19 +70,16 @@ func (a *app) apply(ctx context.Context, f applyFlags) error {
 	}
 	defer c.close()
 
-	storeCtx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 	// With faults in the file, a dry run finds the rest of them.
-	changes, err := c.Apply(storeCtx, set.Resources, natskv.ApplyOptions{DryRun: f.dryRun || faults != nil, Takeover: f.takeover})
-	if faults != nil || errors.As(err, new(*natskv.ValidationError)) && len(changes) == 0 {
+	changes, err := c.Apply(ctx, set.Resources, natskv.ApplyOptions{DryRun: f.dryRun || faults != nil, Takeover: f.takeover})
+	// A refusal that comes wrapped came part of the way through, and says so itself.
+	if faults != nil || errors.As(err, new(*natskv.ValidationError)) && errors.Unwrap(err) == nil {
 		return nothingStored(set.Explain(err))
 	}
-	if err == nil || len(changes) > 0 {
-		err = errors.Join(adviseOnStore(set.Explain(err)), a.printChanges(f.out, changes, f.dryRun))
-	} else {
-		err = adviseOnStore(err)
+	if err != nil {
+		return adviseOnStore(err)
 	}
-	if err != nil || !f.wait {
+	if err := a.printChanges(f.out, changes, f.dryRun); err != nil || !f.wait {
 		return err
 	}
 	return a.awaitApplied(ctx, c, f, changes)
@@ -110,8 +106,6 @@ func (a *app) awaitApplied(ctx context.Context, c *cloud, f applyFlags, changes 
 }
 
 func (c *cloud) portsToAwait(ctx context.Context, changes []natskv.Change) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 	stored, err := c.List(ctx, natskv.KindNetwork, natskv.KindPort, natskv.KindTrunk)
 	if err != nil {
 		return nil, fmt.Errorf("their ports cannot be listed: %w", adviseOnStore(err))
@@ -128,8 +122,10 @@ func (c *cloud) portsToAwait(ctx context.Context, changes []natskv.Change) ([]st
 	if err != nil {
 		return nil, fmt.Errorf("the states of their ports cannot be read: %w", adviseOnStore(err))
 	}
-	for _, s := range slices.DeleteFunc(states, func(s natskv.PortState) bool { return s.State != transport.Up }) {
-		ids = append(ids, s.ID)
+	for _, s := range states {
+		if s.State == transport.Up {
+			ids = append(ids, s.ID)
+		}
 	}
 	return ids, nil
 }

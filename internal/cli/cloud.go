@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -18,9 +17,6 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/resource"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
-
-// storeTimeout bounds one operation on the store, which may cover tens of thousands of resources.
-const storeTimeout = 5 * time.Minute
 
 // cloud is a connection to the store that holds the resources of every host.
 type cloud struct {
@@ -67,8 +63,6 @@ func (c *cloud) close() { c.conn.Close() }
 // adviseOnStore adds the next step to an error of the Publisher that lacks one.
 func adviseOnStore(err error) error {
 	switch {
-	case errors.Is(err, natskv.ErrConflict):
-		return fmt.Errorf("%w; see what is stored now with 'ovsagentd get', then run this again", err)
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("interrupted (%w); it is safe to run this again", err)
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrTimeout), errors.Is(err, nats.ErrNoResponders),
@@ -76,6 +70,14 @@ func adviseOnStore(err error) error {
 		return fmt.Errorf("%w; check that the NATS server is running with JetStream, then run this again", err)
 	}
 	return err
+}
+
+// adviseOnLookup is adviseOnStore for an operation that names resources of one kind.
+func adviseOnLookup(err error, kind natskv.Kind) error {
+	if errors.Is(err, natskv.ErrNotFound) {
+		return fmt.Errorf("%w; list them with 'ovsagentd get %s'", err, kindName(kind))
+	}
+	return adviseOnStore(err)
 }
 
 // addFileFlag gives cmd the repeatable flag -f.

@@ -60,16 +60,11 @@ func (a *app) get(ctx context.Context, out *output, q cloudQuery) error {
 		return err
 	}
 	defer c.close()
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 
 	// YAML is for keeping and editing, so it has status only when that is what was asked for.
 	view, err := c.view(ctx, q, out.format != formatYAML)
-	switch {
-	case errors.Is(err, natskv.ErrNotFound):
-		return fmt.Errorf("%w; list them with 'ovsagentd get %s'", err, kindName(q.kind))
-	case err != nil:
-		return adviseOnStore(err)
+	if err != nil {
+		return adviseOnLookup(err, q.kind)
 	}
 	return errors.Join(a.printCloudView(out, q, view), view.incomplete())
 }

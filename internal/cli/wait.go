@@ -13,7 +13,11 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
-const defaultWaitTimeout = 30 * time.Second
+const (
+	defaultWaitTimeout = 30 * time.Second
+	// lastLookTimeout is the extra time that a wait gets if its own ran out before the store first answered.
+	lastLookTimeout = 5 * time.Second
+)
 
 func (a *app) waitCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -48,18 +52,21 @@ func (a *app) waitForPorts(ctx context.Context, out *output, ids []string, timeo
 	}
 	defer c.close()
 
-	waitErr := c.awaitPorts(ctx, ids, timeout)
-	switch {
-	case out.isJSON() && (waitErr == nil || errors.As(waitErr, new(*natskv.NotUpError)) && ctx.Err() == nil):
-		states, err := c.readPortStates(ctx, ids)
-		if err == nil {
-			err = a.printJSON(states)
-		}
-		return errors.Join(waitErr, err)
-	case waitErr != nil:
-		return waitErr
+	err = c.awaitPorts(ctx, ids, timeout)
+	if notUp, ok := errors.AsType[*natskv.NotUpError](err); ok && out.isJSON() {
+		return errors.Join(err, a.printJSON(notUp.Ports))
 	}
-	return a.printPortsUp(ids)
+	if err != nil {
+		return err
+	}
+	if !out.isJSON() {
+		return a.printPortsUp(ids)
+	}
+	states, err := c.PortStates(ctx, ids...)
+	if err != nil {
+		return adviseOnLookup(err, natskv.KindPort)
+	}
+	return a.printJSON(states)
 }
 
 func (a *app) printPortsUp(ids []string) error {
@@ -70,19 +77,18 @@ func (a *app) printPortsUp(ids []string) error {
 	})
 }
 
-// awaitPorts returns nil once the ports are up at their current revisions. A zero timeout looks once.
+// awaitPorts returns nil once the ports are up at their current revisions. It looks at least once, however short the
+// timeout.
 func (c *cloud) awaitPorts(ctx context.Context, ids []string, timeout time.Duration) error {
-	var err error
-	if timeout > 0 {
-		waitCtx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		err = c.Wait(waitCtx, ids...)
-	} else {
+	waitCtx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := c.Wait(waitCtx, ids...)
+	if err != nil && waitCtx.Err() != nil && !errors.As(err, new(*natskv.NotUpError)) {
 		err = c.checkPortsUp(ctx, ids)
 	}
 	notUp, ok := errors.AsType[*natskv.NotUpError](err)
 	if !ok {
-		return adviseOnStore(err)
+		return adviseOnLookup(err, natskv.KindPort)
 	}
 	when := "after " + timeout.String()
 	if ctx.Err() != nil {
@@ -93,7 +99,9 @@ func (c *cloud) awaitPorts(ctx context.Context, ids []string, timeout time.Durat
 }
 
 func (c *cloud) checkPortsUp(ctx context.Context, ids []string) error {
-	states, err := c.readPortStates(ctx, ids)
+	ctx, cancel := context.WithTimeout(ctx, lastLookTimeout)
+	defer cancel()
+	states, err := c.PortStates(ctx, ids...)
 	if err != nil {
 		return err
 	}
@@ -102,10 +110,4 @@ func (c *cloud) checkPortsUp(ctx context.Context, ids []string) error {
 		return &natskv.NotUpError{Ports: states}
 	}
 	return nil
-}
-
-func (c *cloud) readPortStates(ctx context.Context, ids []string) ([]natskv.PortState, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	return c.PortStates(ctx, ids...)
 }
