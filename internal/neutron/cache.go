@@ -1,0 +1,259 @@
+package neutron
+
+import "slices"
+
+// entry is an object that at least one answer holds.
+type entry struct {
+	object  object
+	holders []*answer
+	// pushedAt is its last push, changedAt its last new revision, and pulledAt the start of the last pull to give it.
+	pushedAt, changedAt, pulledAt tick
+}
+
+// cache holds the objects that some query covers, in the newest revision that any push or pull has shown.
+type cache struct {
+	host    string
+	clock   tick
+	entries map[ref]*entry
+	answers map[query]*answer
+	history history
+
+	// due holds the answers that need a pull which has not begun.
+	due map[*answer]struct{}
+	// gapAt is when pushes last may have been lost, and stale counts the answers not pulled since.
+	gapAt tick
+	stale int
+
+	// changed is told of each object that enters, changes in or leaves an answer.
+	changed func(*answer, ref)
+}
+
+func newCache(host string, changed func(*answer, ref)) *cache {
+	return &cache{
+		host: host, changed: changed,
+		entries: map[ref]*entry{}, answers: map[query]*answer{}, due: map[*answer]struct{}{},
+	}
+}
+
+func (c *cache) now() tick {
+	c.clock++
+	return c.clock
+}
+
+// open returns the answer to q, starting it if need be. A port that is held and current needs no pull.
+func (c *cache) open(q query) *answer {
+	if a := c.answers[q]; a != nil {
+		return a
+	}
+	a := &answer{query: q, objects: map[ref]object{}, readers: map[*view]struct{}{}}
+	c.answers[q] = a
+	if e := c.entries[ref{resPort, q.id}]; q.kind == portByID && e != nil {
+		e.holders = append(e.holders, a)
+		a.objects[e.object.head().ref] = e.object
+		// A push that comes after a gap may have waited in the queue since before it, but then so have its successors.
+		if a.known = max(e.pushedAt, e.pulledAt) > c.gapAt; a.known {
+			return a
+		}
+	}
+	c.due[a] = struct{}{}
+	return a
+}
+
+// close forgets an answer that nothing reads any more.
+func (c *cache) close(a *answer) {
+	if a.pinned || len(a.readers) > 0 {
+		return
+	}
+	for r := range a.objects {
+		c.release(a, r)
+	}
+	c.setStale(a, false)
+	delete(c.answers, a.query)
+	delete(c.due, a)
+}
+
+func (c *cache) release(a *answer, r ref) {
+	delete(a.objects, r)
+	e := c.entries[r]
+	if e.holders = slices.DeleteFunc(e.holders, func(h *answer) bool { return h == a }); len(e.holders) == 0 {
+		delete(c.entries, r)
+	}
+}
+
+func (c *cache) setStale(a *answer, stale bool) {
+	switch {
+	case stale && !a.stale:
+		c.stale++
+	case !stale && a.stale:
+		c.stale--
+	}
+	a.stale = stale
+}
+
+// refetch asks for a pull of q that begins after now, if anything reads q.
+func (c *cache) refetch(q query) {
+	if a := c.answers[q]; a != nil {
+		c.due[a] = struct{}{}
+	}
+}
+
+// doubt pulls again whatever holds r.
+func (c *cache) doubt(r ref) {
+	if e := c.entries[r]; e != nil {
+		for _, a := range e.holders {
+			c.due[a] = struct{}{}
+		}
+	}
+}
+
+// gap notes that pushes may have been lost, and pulls everything again.
+func (c *cache) gap() {
+	c.gapAt = c.now()
+	for _, a := range c.answers {
+		a.retry, a.limit = backoff{}, 0
+		c.setStale(a, a.known)
+		c.due[a] = struct{}{}
+	}
+}
+
+// push applies an object from a push and reports whether it was news. An equal revision is: some changes keep it.
+func (c *cache) push(o object) bool {
+	h := o.head()
+	last, _ := c.history.get(h.ref)
+	if e := c.entries[h.ref]; e != nil {
+		last.revision = max(last.revision, e.object.head().revision)
+	}
+	if last.deleted || h.revision < last.revision {
+		return false
+	}
+	at := c.now()
+	c.history.put(h.ref, sighting{revision: h.revision, at: at})
+	if e := c.store(o); e != nil {
+		e.pushedAt = at
+	}
+	return true
+}
+
+// remove applies a deletion. With forever, the id is one that the server never uses again.
+func (c *cache) remove(r ref, forever bool) {
+	c.history.put(r, sighting{at: c.now(), deleted: forever})
+	c.drop(r)
+}
+
+func (c *cache) drop(r ref) {
+	if e := c.entries[r]; e != nil {
+		for _, a := range slices.Clone(e.holders) {
+			c.release(a, r)
+			c.changed(a, r)
+		}
+	}
+}
+
+// store files o under exactly the open queries that it matches, and returns its entry if there are any.
+func (c *cache) store(o object) *entry {
+	r := o.head().ref
+	var holders []*answer
+	for _, q := range o.queries(c.host) {
+		if a := c.answers[q]; a != nil {
+			holders = append(holders, a)
+		}
+	}
+	if len(holders) == 0 {
+		c.drop(r)
+		return nil
+	}
+	e := c.entries[r]
+	if e == nil {
+		e = &entry{}
+		c.entries[r] = e
+	}
+	if e.object == nil || e.object.head().revision != o.head().revision {
+		e.changedAt = c.now()
+	}
+	for _, a := range e.holders {
+		if !slices.Contains(holders, a) {
+			delete(a.objects, r)
+			c.changed(a, r)
+		}
+	}
+	e.object, e.holders = o, holders
+	for _, a := range holders {
+		a.objects[r] = o
+		c.changed(a, r)
+	}
+	return e
+}
+
+// settle applies the result of a pull for answers that began at the given time. What was learned since then wins.
+func (c *cache) settle(answers []*answer, began tick, objects []object) {
+	found := make(map[ref]bool, len(objects))
+	for _, o := range objects {
+		found[o.head().ref] = true
+		c.pulled(o, began)
+	}
+	for _, a := range answers {
+		if c.answers[a.query] != a {
+			continue
+		}
+		for r := range a.objects {
+			if e := c.entries[r]; !found[r] && max(e.pushedAt, e.pulledAt) < began {
+				c.missing(a, e, began)
+			}
+		}
+		a.known, a.asOf = true, began
+		if began > c.gapAt {
+			c.setStale(a, false)
+		}
+	}
+}
+
+func (c *cache) pulled(o object, began tick) {
+	h := o.head()
+	last, _ := c.history.get(h.ref)
+	e := c.entries[h.ref]
+	if last.deleted {
+		return
+	}
+	switch {
+	case last.at > began && h.revision <= last.revision && (e == nil || e.object.head().revision < last.revision):
+		if last.inferred && h.revision == last.revision {
+			break // This is the change that an absence pointed to.
+		}
+		return
+	case e == nil:
+	case h.revision < e.object.head().revision,
+		h.revision == e.object.head().revision && max(e.pushedAt, e.pulledAt) > began:
+		o = e.object // The held object may still have to join the answer that was pulled.
+	}
+	if e = c.store(o); e != nil {
+		e.pulledAt = max(e.pulledAt, began)
+	}
+	if last.at < began {
+		c.history.put(h.ref, sighting{revision: o.head().revision, at: began})
+	}
+}
+
+// missing takes an object out of an answer whose pull lacked it. It has changed or gone, so a message that still
+// carries the held revision is old. Only a later pull can bring that revision back.
+func (c *cache) missing(a *answer, e *entry, began tick) {
+	h := e.object.head()
+	if h.resource != resTunnel {
+		c.history.put(h.ref, sighting{revision: h.revision + 1, at: began, inferred: true})
+	}
+	if a.kind == portByID {
+		c.drop(h.ref)
+		return
+	}
+	c.release(a, h.ref)
+	c.changed(a, h.ref)
+}
+
+// port returns the held port of that id, or nils.
+func (c *cache) port(id string) (*port, *entry) {
+	e := c.entries[ref{resPort, id}]
+	if e == nil {
+		return nil, nil
+	}
+	p, _ := e.object.(*port)
+	return p, e
+}

@@ -1,0 +1,195 @@
+package neutron
+
+import (
+	"net/netip"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// settings is the part of the configuration that the model depends on.
+type settings struct {
+	host        string
+	localIP     netip.Addr
+	tunnelTypes []transport.NetworkType
+	l2pop, dvr  bool
+	qos, dhcp   bool
+	trunks      bool
+	// step is the most ports in one status call.
+	step int
+}
+
+// model is everything that the transport knows and intends. It does no I/O and reads no clock: events are method
+// calls, each batch of which ends with flush, and the calls to be made are taken from it by the next* methods.
+type model struct {
+	settings
+	cache *cache
+
+	views map[transport.Scope]*view
+	dirty map[*view]struct{}
+
+	// parents maps each subport of a watched trunk to the trunk's parent port.
+	parents map[string]string
+	peers   peerIndex
+	// announced has what l2population said about each network whose endpoints are watched.
+	announced map[string]*announcements
+
+	pulls   pullSlots
+	reports reports
+	trunkWork
+}
+
+func newModel(s settings) *model {
+	m := &model{
+		settings: s,
+		views:    map[transport.Scope]*view{}, dirty: map[*view]struct{}{},
+		parents: map[string]string{}, announced: map[string]*announcements{},
+		peers:   peerIndex{asked: map[string]bool{}},
+		reports: newReports(), trunkWork: trunkWork{trunkReports: map[string]*trunkReport{}, subports: map[string]*subportBinder{}},
+	}
+	m.cache = newCache(s.host, m.changed)
+	m.cache.open(query{kind: serverAlive}).pinned = true
+	m.cache.open(query{kind: portsOfHost}).pinned = true
+	return m
+}
+
+// watch adds a watcher, and returns the function that removes it.
+func (m *model) watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
+	v := m.views[s]
+	if v == nil {
+		v = newView(s)
+		m.views[s] = v
+	}
+	w := &watcher{deliver: deliver}
+	v.watchers[w] = struct{}{}
+	m.dirty[v] = struct{}{}
+	return func() {
+		if delete(v.watchers, w); len(v.watchers) == 0 {
+			m.closeView(v)
+		}
+	}
+}
+
+func (m *model) closeView(v *view) {
+	for a := range v.reads {
+		delete(a.readers, v)
+		m.cache.close(a)
+	}
+	delete(m.views, v.scope)
+	delete(m.dirty, v)
+	switch v.scope.Kind {
+	case transport.TrunkScope:
+		m.setSubports(v.scope.ID, nil)
+	case transport.EndpointsScope:
+		delete(m.announced, v.scope.ID)
+	default:
+	}
+}
+
+// changed is the cache's notice that r has entered, changed in or left a.
+func (m *model) changed(a *answer, r ref) {
+	for v := range a.readers {
+		if a == v.list {
+			v.stalePorts[r] = struct{}{}
+		} else {
+			v.staleWhole = true
+		}
+		m.dirty[v] = struct{}{}
+	}
+	switch r.resource {
+	case resPort:
+		m.reports.touch(r.id)
+	case resTunnel:
+		m.peers.addrs = nil
+	default:
+	}
+}
+
+// invalidate computes the scope again, if it is watched.
+func (m *model) invalidate(s transport.Scope) {
+	if v := m.views[s]; v != nil {
+		v.staleWhole = true
+		m.dirty[v] = struct{}{}
+	}
+}
+
+// flush brings the views up to date and tells their watchers.
+func (m *model) flush() {
+	for len(m.dirty) > 0 {
+		dirty := m.dirty
+		m.dirty = map[*view]struct{}{}
+		for v := range dirty {
+			m.refresh(v)
+			v.publish()
+		}
+	}
+}
+
+func (m *model) refresh(v *view) {
+	if v.staleWhole {
+		old := v.reads
+		v.staleWhole, v.reads = false, map[*answer]bool{}
+		v.set(ref{}, m.whole(v))
+		if v.list != nil {
+			for r := range v.list.objects {
+				v.stalePorts[r] = struct{}{}
+			}
+		}
+		defer m.closeUnread(v, old)
+	}
+	if len(v.stalePorts) == 0 {
+		return
+	}
+	for r := range v.stalePorts {
+		m.unplace(v, r)
+		var records []transport.Record
+		if p, ok := v.list.objects[r].(*port); ok {
+			records = m.part(v, p)
+		}
+		v.set(r, records)
+	}
+	v.stalePorts = map[ref]struct{}{}
+}
+
+func (m *model) closeUnread(v *view, old map[*answer]bool) {
+	for a := range old {
+		if _, still := v.reads[a]; !still {
+			delete(a.readers, v)
+			m.cache.close(a)
+		}
+	}
+}
+
+// need returns the answer to q, without which v delivers nothing.
+func (m *model) need(v *view, q query) *answer {
+	a := m.consult(v, q)
+	v.reads[a] = true
+	return a
+}
+
+// consult returns the answer to q, which v can do without.
+func (m *model) consult(v *view, q query) *answer {
+	a := m.cache.open(q)
+	a.readers[v] = struct{}{}
+	if _, read := v.reads[a]; !read {
+		v.reads[a] = false
+	}
+	return a
+}
+
+// gap notes that messages from the server may have been lost.
+func (m *model) gap() {
+	m.cache.gap()
+	m.reports.gap(m.cache.now())
+	m.trunkWork.gap()
+	clear(m.peers.asked)
+}
+
+// fresh reports whether the server has answered since the last gap, and all that was known has been pulled again.
+func (m *model) fresh() bool {
+	return m.serverUp() && m.cache.stale == 0
+}
+
+func (m *model) serverUp() bool {
+	alive := m.cache.answers[query{kind: serverAlive}]
+	return alive.known && !alive.stale
+}

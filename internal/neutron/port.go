@@ -1,0 +1,315 @@
+package neutron
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Values of device_owner.
+const (
+	ownerCompute      = "compute:"
+	ownerNetwork      = "network:"
+	ownerDVR          = "network:router_interface_distributed"
+	ownerHAInterface  = "network:ha_router_replicated_interface"
+	ownerHAHeartbeat  = "network:router_ha_interface"
+	ownerSNAT         = "network:router_centralized_snat"
+	ownerGateway      = "network:router_gateway"
+	ownerAgentGateway = "network:floatingip_agent_gateway"
+	ownerSubport      = "trunk:subport"
+)
+
+// The statuses of ports, bindings and trunks.
+const (
+	statusActive   = "ACTIVE"
+	statusDown     = "DOWN"
+	statusDegraded = "DEGRADED"
+)
+
+type portWire struct {
+	identity
+	Network       string   `json:"network_id"`
+	MAC           string   `json:"mac_address"`
+	AdminUp       *bool    `json:"admin_state_up"`
+	Device        string   `json:"device_id"`
+	Owner         string   `json:"device_owner"`
+	Status        string   `json:"status"`
+	Groups        []string `json:"security_group_ids"`
+	Policy        string   `json:"qos_policy_id"`
+	NetworkPolicy string   `json:"qos_network_policy_id"`
+	FixedIPs      []versioned[struct {
+		Subnet string `json:"subnet_id"`
+		IP     string `json:"ip_address"`
+	}] `json:"fixed_ips"`
+	Pairs []versioned[struct {
+		MAC string `json:"mac_address"`
+		IP  string `json:"ip_address"`
+	}] `json:"allowed_address_pairs"`
+	Security versioned[struct {
+		Enabled *bool `json:"port_security_enabled"`
+	}] `json:"security"`
+	Bindings    []versioned[bindingWire] `json:"bindings"`
+	Distributed []versioned[bindingWire] `json:"distributed_bindings"`
+	Levels      []versioned[struct {
+		Host    string                  `json:"host"`
+		Level   int                     `json:"level"`
+		Segment *versioned[segmentWire] `json:"segment"`
+	}] `json:"binding_levels"`
+	Hints dictionary[struct {
+		OpenVSwitch struct {
+			OtherConfig struct {
+				TxSteering string `json:"tx-steering"`
+			} `json:"other_config"`
+		} `json:"openvswitch"`
+	}] `json:"hints"`
+}
+
+type bindingWire struct {
+	Host    string `json:"host"`
+	Status  string `json:"status"`
+	VIFType string `json:"vif_type"`
+	Profile dictionary[struct {
+		MigratingTo string `json:"migrating_to"`
+	}] `json:"profile"`
+}
+
+// port is a Neutron port, wherever it is bound.
+type port struct {
+	meta
+	network, owner, device, status string
+	policy, networkPolicy          string
+	txSteering                     string
+	mac                            transport.MAC
+	adminUp, security              bool
+	ips                            []netip.Addr
+	subnets                        []string
+	pairs                          []transport.AddressPair
+	groups                         []string
+
+	// host, vifType and migratingTo are those of the active binding.
+	host, vifType, migratingTo string
+	// replicas has the status of a distributed router's interface on each of its hosts.
+	replicas map[string]string
+	levels   []level
+}
+
+// level is one step of a hierarchical binding. A host's deepest level has the segment that its switch uses.
+type level struct {
+	host    string
+	depth   int
+	segment transport.Segment
+}
+
+func newPort(w *versioned[portWire]) (*port, error) {
+	d := &w.Data
+	m, err := newMeta(resPort, w.Name, w.Version, d.identity)
+	if err != nil {
+		return nil, err
+	}
+	if d.Network == "" || d.MAC == "" || d.AdminUp == nil {
+		return nil, incomplete(&m, "network_id", "mac_address", "admin_state_up")
+	}
+	slices.Sort(d.Groups)
+	p := &port{
+		meta: m, network: d.Network, owner: d.Owner, device: d.Device, status: d.Status, adminUp: *d.AdminUp,
+		policy: d.Policy, networkPolicy: d.NetworkPolicy, groups: slices.Compact(d.Groups),
+		security: d.Security.Data.Enabled == nil || *d.Security.Data.Enabled,
+	}
+	if s := d.Hints.value.OpenVSwitch.OtherConfig.TxSteering; s == "hash" || s == "thread" {
+		p.txSteering = s
+	}
+	p.readAddresses(d)
+	p.readBindings(d)
+	return p, nil
+}
+
+func (p *port) readAddresses(d *portWire) {
+	var err error
+	if p.mac, err = transport.ParseMAC(d.MAC); err != nil {
+		p.complain("mac_address: %v", err)
+	}
+	for _, fixed := range d.FixedIPs {
+		ip, err := parseAddr(fixed.Data.IP)
+		if err != nil {
+			p.complain("fixed_ips: %v", err)
+			continue
+		}
+		p.ips = append(p.ips, ip)
+		p.subnets = append(p.subnets, fixed.Data.Subnet)
+	}
+	slices.SortFunc(p.ips, netip.Addr.Compare)
+	for _, wire := range d.Pairs {
+		var pair transport.AddressPair
+		if pair.Prefix, err = parsePrefix(wire.Data.IP); err == nil && wire.Data.MAC != "" {
+			pair.MAC, err = transport.ParseMAC(wire.Data.MAC)
+		}
+		if err != nil {
+			p.complain("allowed_address_pairs: %v", err)
+			continue
+		}
+		p.pairs = append(p.pairs, pair)
+	}
+	slices.SortFunc(p.pairs, func(a, b transport.AddressPair) int {
+		if c := comparePrefixes(a.Prefix, b.Prefix); c != 0 {
+			return c
+		}
+		return slices.Compare(a.MAC[:], b.MAC[:])
+	})
+}
+
+func (p *port) readBindings(d *portWire) {
+	for _, b := range d.Bindings {
+		if b.Data.Status == statusActive {
+			p.host, p.vifType, p.migratingTo = b.Data.Host, b.Data.VIFType, b.Data.Profile.value.MigratingTo
+		}
+	}
+	if len(d.Distributed) > 0 {
+		p.replicas = make(map[string]string, len(d.Distributed))
+	}
+	for _, b := range d.Distributed {
+		p.replicas[b.Data.Host] = b.Data.Status
+	}
+	for _, l := range d.Levels {
+		if l.Data.Segment == nil {
+			continue
+		}
+		segment, err := l.Data.Segment.Data.segment()
+		if err != nil {
+			p.complain("binding_levels: %v", err)
+		}
+		p.levels = append(p.levels, level{host: l.Data.Host, depth: l.Data.Level, segment: segment})
+	}
+}
+
+func (p *port) queries(host string) []query {
+	qs := make([]query, 0, len(p.groups)+4)
+	qs = append(qs, query{portByID, p.id}, query{portsOfNetwork, p.network})
+	for _, g := range p.groups {
+		qs = append(qs, query{portsOfGroup, g})
+	}
+	if p.expectedOn(host) {
+		qs = append(qs, query{kind: portsOfHost})
+	}
+	switch p.owner {
+	case ownerDVR:
+		qs = append(qs, query{routersOfNetwork, p.network})
+	case ownerHAHeartbeat:
+		qs = append(qs, query{replicasOfRouter, p.device})
+	}
+	return qs
+}
+
+// segmentOn returns the segment of the deepest level for host, or else for the active binding, or else for any host.
+func (p *port) segmentOn(host string) (transport.Segment, bool) {
+	rank := func(l level) int {
+		switch l.host {
+		case host:
+			return 2
+		case p.host:
+			return 1
+		}
+		return 0
+	}
+	if len(p.levels) == 0 {
+		return transport.Segment{}, false
+	}
+	best := p.levels[0]
+	for _, l := range p.levels[1:] {
+		if rank(l) > rank(best) || rank(l) == rank(best) && l.depth >= best.depth {
+			best = l
+		}
+	}
+	return best.segment, true
+}
+
+// boundTo reports whether the server takes host's word for the port's status.
+func (p *port) boundTo(host string) bool {
+	if p.owner == ownerDVR {
+		_, ok := p.replicas[host]
+		return ok
+	}
+	return p.host == host
+}
+
+// statusOn returns the status that host's reports set.
+func (p *port) statusOn(host string) string {
+	if p.owner == ownerDVR {
+		return p.replicas[host]
+	}
+	return p.status
+}
+
+// expectedOn reports whether the port's device is, or is about to be, on host's Open vSwitch.
+func (p *port) expectedOn(host string) bool {
+	onSwitch := p.owner == ownerDVR || p.vifType == "ovs" || p.vifType == "vhostuser"
+	return onSwitch && len(p.levels) > 0 && (p.boundTo(host) || p.migratingTo == host)
+}
+
+// wirableOn reports whether host may open the port if its device appears there. Routers have a device on several
+// hosts under one binding, and a subport is rebound while its VM still runs on the old host.
+func (p *port) wirableOn(host string) bool {
+	return len(p.levels) > 0 &&
+		(p.host == host || p.migratingTo == host || p.isInfrastructure() || p.owner == ownerSubport)
+}
+
+func (p *port) isInfrastructure() bool { return strings.HasPrefix(p.owner, ownerNetwork) }
+
+// mayBeReplicated reports whether the port is of a kind that a highly available router has on each of its hosts.
+func (p *port) mayBeReplicated() bool { return p.owner == ownerHAInterface || p.owner == ownerSNAT }
+
+// inheritsPolicy reports whether the network's QoS policy applies. Of Neutron's own ports, only gateways get it.
+func (p *port) inheritsPolicy() bool {
+	return !p.isInfrastructure() || p.owner == ownerGateway || p.owner == ownerAgentGateway
+}
+
+// members returns the addresses that the port adds to each of its groups.
+func (p *port) members() []transport.Record {
+	members := make([]transport.Record, 0, len(p.ips)+len(p.pairs))
+	for _, ip := range p.ips {
+		members = append(members, transport.Member{Prefix: netip.PrefixFrom(ip, ip.BitLen())})
+	}
+	for _, pair := range p.pairs {
+		member := transport.Member{Prefix: pair.Prefix}
+		if pair.Prefix.Bits() == 0 {
+			if member.MAC = pair.MAC; member.MAC.IsZero() {
+				member.MAC = p.mac
+			}
+			if member.MAC.IsZero() {
+				continue // Without a MAC it would admit everyone.
+			}
+		}
+		members = append(members, member)
+	}
+	return members
+}
+
+func parseAddr(s string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(s)
+	if err != nil || addr.Zone() != "" {
+		return netip.Addr{}, fmt.Errorf("%.50q is not an IP address", s)
+	}
+	return addr, nil
+}
+
+// parsePrefix takes a bare address as a host prefix. It clears host bits, which Neutron lets users leave set.
+func parsePrefix(s string) (netip.Prefix, error) {
+	if !strings.Contains(s, "/") {
+		addr, err := parseAddr(s)
+		return netip.PrefixFrom(addr, addr.BitLen()), err
+	}
+	prefix, err := netip.ParsePrefix(s)
+	if err != nil {
+		return netip.Prefix{}, fmt.Errorf("%.50q is not an IP prefix", s)
+	}
+	return prefix.Masked(), nil
+}
+
+func comparePrefixes(a, b netip.Prefix) int {
+	if c := a.Addr().Compare(b.Addr()); c != 0 {
+		return c
+	}
+	return a.Bits() - b.Bits()
+}

@@ -1,0 +1,176 @@
+package neutron
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// whole returns the records of v that do not belong to one port of its list, and chooses that list.
+func (m *model) whole(v *view) []transport.Record {
+	id := v.scope.ID
+	switch v.scope.Kind {
+	case transport.HostScope:
+		// Bindings are hints, so the peers need not wait for the server to list this host's ports.
+		v.list = m.consult(v, query{kind: portsOfHost})
+		return append(m.hostPeers(v), m.routerMACs(v)...)
+	case transport.PortScope:
+		return m.portRecords(v)
+	case transport.NetworkScope:
+		return m.networkRecords(v)
+	case transport.EndpointsScope:
+		return m.endpointRecords(v)
+	case transport.GroupScope:
+		return groupRecords(m.need(v, query{groupByID, id}))
+	case transport.MembersScope:
+		v.list = m.need(v, query{portsOfGroup, id})
+	case transport.AddressGroupScope:
+		if g, ok := first[*addressGroup](m.need(v, query{addressGroupByID, id})); ok {
+			return g.members
+		}
+	case transport.QoSScope:
+		if p, ok := first[*policy](m.need(v, query{policyByID, id})); ok {
+			return []transport.Record{p.record}
+		}
+	case transport.TrunkScope:
+		if m.trunks {
+			return m.trunkRecords(v)
+		}
+	}
+	return nil
+}
+
+// part returns the records that one port of v's list gives it.
+func (m *model) part(v *view, p *port) []transport.Record {
+	switch v.scope.Kind {
+	case transport.HostScope:
+		return []transport.Record{transport.Binding{Port: p.id}}
+	case transport.EndpointsScope:
+		return m.endpointsOf(v, p)
+	default:
+		return p.members()
+	}
+}
+
+// first returns an object of type T from an answer that holds at most one.
+func first[T object](a *answer) (T, bool) {
+	for _, o := range a.objects {
+		if t, ok := o.(T); ok {
+			return t, true
+		}
+	}
+	var none T
+	return none, false
+}
+
+// all returns the objects of type T in an answer, ordered by id.
+func all[T object](a *answer) []T {
+	var ts []T
+	for _, o := range a.objects {
+		if t, ok := o.(T); ok {
+			ts = append(ts, t)
+		}
+	}
+	slices.SortFunc(ts, func(a, b T) int { return cmp.Compare(a.head().id, b.head().id) })
+	return ts
+}
+
+func (m *model) portRecords(v *view) []transport.Record {
+	p, ok := first[*port](m.need(v, query{portByID, v.scope.ID}))
+	if !ok || !p.wirableOn(m.host) {
+		return nil
+	}
+	r := transport.Port{
+		ID: p.id, Revision: p.revision, Network: p.network, MAC: p.mac, IPs: p.ips, AddressPairs: p.pairs,
+		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: p.problem,
+		PortSecurity:      p.security && !p.isInfrastructure(),
+		DistributedRouter: m.dvr && p.owner == ownerDVR,
+		DHCP:              m.dhcp && (strings.HasPrefix(p.owner, ownerCompute) || p.owner == ownerSubport),
+	}
+	if r.PortSecurity {
+		r.Groups = p.groups
+	}
+	// What follows can change with the network alone. The port's own copy serves until the network is known.
+	r.Segment, _ = p.segmentOn(m.host)
+	inherited := p.networkPolicy
+	if n, ok := first[*network](m.consult(v, query{networkByID, p.network})); ok {
+		inherited = n.policy
+		r.Segment = renumbered(r.Segment, n)
+	}
+	if m.qos {
+		if r.QoSPolicy = p.policy; p.policy == "" && p.inheritsPolicy() {
+			r.QoSPolicy = inherited
+		}
+	}
+	return []transport.Record{r}
+}
+
+// renumbered follows a live change of VLAN id, which the server allows on a network of one segment and announces
+// by pushing the network but not its ports.
+func renumbered(bound transport.Segment, n *network) transport.Segment {
+	if len(n.segments) == 1 && bound.Type == transport.VLAN {
+		if only := n.segments[0]; only.Type == bound.Type && only.PhysicalNetwork == bound.PhysicalNetwork {
+			return only
+		}
+	}
+	return bound
+}
+
+// networkRecords names no QoS policy. Neutron exempts some ports from their network's, so each Port names its own.
+func (m *model) networkRecords(v *view) []transport.Record {
+	id := v.scope.ID
+	var routers []*port
+	if m.dvr {
+		routers = all[*port](m.need(v, query{routersOfNetwork, id}))
+	}
+	var subnets []*subnet
+	if m.dvr || m.dhcp {
+		subnets = all[*subnet](m.need(v, query{subnetsOfNetwork, id}))
+	}
+	n, ok := first[*network](m.need(v, query{networkByID, id}))
+	if !ok {
+		return nil
+	}
+	r := transport.Network{ID: id, Revision: n.revision, MTU: n.mtu}
+	if len(n.segments) > 0 {
+		r.Segment = n.segments[0]
+	}
+	for _, s := range subnets {
+		if s.problem == "" {
+			record := s.record
+			record.RouterMAC = routerOf(s, routers)
+			r.Subnets = append(r.Subnets, record)
+		}
+	}
+	return []transport.Record{r}
+}
+
+// routerOf returns the MAC of a distributed router on the subnet, preferring the one that is its gateway.
+func routerOf(s *subnet, routers []*port) transport.MAC {
+	var mac transport.MAC
+	for _, p := range routers {
+		if slices.Contains(p.subnets, s.id) && (mac.IsZero() || slices.Contains(p.ips, s.record.Gateway)) {
+			mac = p.mac
+		}
+	}
+	return mac
+}
+
+func groupRecords(a *answer) []transport.Record {
+	g, ok := first[*group](a)
+	if !ok {
+		return nil
+	}
+	record := transport.Group{ID: g.id, Revision: g.revision, Stateless: g.stateless}
+	for _, r := range all[*rule](a) {
+		switch {
+		case r.problem != "":
+			record.Problem = cmp.Or(record.Problem, r.problem)
+		case !r.inert:
+			record.Rules = append(record.Rules, r.record)
+		}
+	}
+	return []transport.Record{record}
+}
