@@ -33,7 +33,7 @@ type Config struct {
 
 	LoginMethod     string // rabbit_login_method: AMQPLAIN, PLAIN or EXTERNAL
 	Shuffle         bool   // kombu_failover_strategy is shuffle, not round-robin
-	Compression     string // kombu_compression: empty, gzip or bz2
+	Compression     string // kombu_compression: empty, gzip or bzip2
 	MaxMessageBytes int    // larger messages are skipped, whether before or after decompression
 
 	TLS    TLS
@@ -229,7 +229,7 @@ func (c Config) check() error {
 	case !slices.Contains([]string{"AMQPLAIN", "PLAIN", "EXTERNAL"}, c.LoginMethod):
 		return errors.New("rabbit_login_method: must be AMQPLAIN, PLAIN or EXTERNAL")
 	case !slices.Contains([]string{"", "gzip", "zlib", "bz2", "bzip2", "bzip"}, c.Compression):
-		return errors.New("kombu_compression: must be gzip, bz2 or unset, on every service that sends to this one")
+		return errors.New("kombu_compression: must be gzip, bzip2 or unset, on every service that sends to this one")
 	case c.Queues.Manager && len(c.Hostname)+len(c.ProcessName) > maxIdentityBytes:
 		return fmt.Errorf("hostname and processname: must have at most %d bytes together", maxIdentityBytes)
 	}

@@ -46,6 +46,8 @@ func TestBadConfigIsRefusedWithoutItsPassword(t *testing.T) {
 		"rabbit://u:s3cret/x@a":                           "%2F",
 		"rabbit://u:123#s3cret@a":                         "%23",
 		"rabbit://u:p@a,u:123?s3cret@b":                   "%3F",
+		"rabbit://u:x@s3cret/y@a":                         "%2F",
+		"rabbit://u:x@s3cret,y@a":                         "%2C",
 		"rabbit://u:s3cret,x@a":                           "%2C",
 		"rabbit://u:123,s3cret@a":                         "%2C",
 		"rabbit://u:s3cret@[::1":                          "IPv6",

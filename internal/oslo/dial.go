@@ -85,7 +85,7 @@ func (c *Client) redial(ctx context.Context, b broker) *link {
 		if err == nil || ctx.Err() != nil {
 			return l
 		}
-		if errors.Is(err, amqp.ErrCredentials) || errors.Is(err, amqp.ErrSASL) || errors.Is(err, amqp.ErrVhost) {
+		if hasCode(err, amqp.AccessRefused) || hasCode(err, amqp.NotAllowed) {
 			err = fmt.Errorf("%w; check transport_url and rabbit_login_method", err)
 			pause = refusedRetry
 		}

@@ -95,3 +95,5 @@ func (r *recentIDs) repeated(id string) bool {
 	r.next = (r.next + 1) % len(r.ring)
 	return false
 }
+
+func (r *recentIDs) forget(id string) { delete(r.set, id) }

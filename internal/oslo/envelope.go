@@ -210,7 +210,7 @@ func decompress(body []byte, compression string, limit int) ([]byte, error) {
 		case bzip2Type:
 			r = bzip2.NewReader(bytes.NewReader(body))
 		default:
-			return nil, fmt.Errorf("compression %q is not supported; set the sender's kombu_compression to gzip or bz2", clip(compression))
+			return nil, fmt.Errorf("compression %q is not supported; set the sender's kombu_compression to gzip or bzip2", clip(compression))
 		}
 		if err == nil {
 			body, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))

@@ -62,7 +62,7 @@ func TestPython(t *testing.T) {
 	for name, options := range map[string]string{
 		"defaults":          "",
 		"durable, HA, gzip": "amqp_durable_queues=true&rabbit_ha_queues=true&enable_cancel_on_failover=true&kombu_compression=gzip",
-		"quorum, bz2":       "rabbit_quorum_queue=true&rabbit_quorum_delivery_limit=5&kombu_compression=bz2",
+		"quorum, bzip2":     "rabbit_quorum_queue=true&rabbit_quorum_delivery_limit=5&kombu_compression=bzip2",
 		"auto-delete":       "amqp_auto_delete=true",
 	} {
 		t.Run(name, func(t *testing.T) {

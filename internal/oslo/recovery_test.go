@@ -54,7 +54,7 @@ func TestResourceAlarm(t *testing.T) { //nolint:paralleltest // It takes the bro
 
 func TestMessagesSentDuringACutArrive(t *testing.T) {
 	t.Parallel()
-	const quorum = "rabbit_quorum_queue=true&rabbit_transient_quorum_queue=true"
+	const quorum = "rabbit_quorum_queue=true&rabbit_transient_quorum_queue=true&rabbit_qos_prefetch_count=2"
 	for name, options := range map[string]string{
 		"classic": "", "quorum": quorum, "stream": quorum + "&rabbit_stream_fanout=true",
 	} {
@@ -75,8 +75,11 @@ func TestMessagesSentDuringACutArrive(t *testing.T) {
 			server.fanout(t, "t", "during")
 			proxy.Heal()
 			receive(t, agent.Gaps())
-			server.fanout(t, "t", "after")
-			wantNotes(t, notes, "during", "after")
+			wantNotes(t, notes, "during")
+			for i := range 10 { // More than the window, so acknowledgements must be working.
+				server.fanout(t, "t", strconv.Itoa(i))
+				wantNotes(t, notes, strconv.Itoa(i))
+			}
 			server.wantEcho(t, Target{Topic: "t", Server: "h1"}, "call")
 		})
 	}
@@ -285,5 +288,63 @@ func TestWhatOthersDeclaredDifferentlyIsUsed(t *testing.T) {
 	server.wantEcho(t, Target{Topic: "t", Server: "h1"}, "works")
 	if !strings.Contains(agent.logged(), "inequivalent arg 'durable'") {
 		t.Error("the difference was not logged")
+	}
+}
+
+func TestAnInterruptedMethodRunsAgain(t *testing.T) {
+	t.Parallel()
+	v, proxy := newVHost(t), rabbit.Proxy(t)
+	agent := start(t, v.URL(proxy.Addr), "h1")
+	notes := make(chan string, 8)
+	agent.listen(t, "t", Endpoint{Methods: map[string]Method{"note": Handle(func(ctx context.Context, a note) error {
+		notes <- a.Text
+		<-ctx.Done()
+		return ctx.Err()
+	})}})
+	must(t, start(t, v.URL(), "server").Cast(t.Context(), Target{Topic: "t", Server: "h1"}, "note", note{"once"}))
+	wantNotes(t, notes, "once")
+	proxy.Cut()
+	proxy.Heal()
+	wantNotes(t, notes, "once")
+}
+
+// Heartbeats and probes each keep an idle connection talking, and each notices a stall without the other.
+func TestIdleThenStalled(t *testing.T) {
+	t.Parallel()
+	for name, edit := range map[string]func(*Config){
+		"heartbeats": func(c *Config) { c.Heartbeat, c.StallTimeout = 2*time.Second, time.Hour },
+		"probes":     func(c *Config) { c.Heartbeat, c.StallTimeout = time.Hour, 2*time.Second },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v, proxy := newVHost(t), rabbit.Proxy(t)
+			agent := start(t, v.URL(proxy.Addr), "h1", edit)
+			agent.serve(t, "t", nil)
+			sent := make(chan struct{}, 1)
+			proxy.Inspect(func([]byte) { signal(sent) })
+			receive(t, sent)
+			proxy.Stall()
+			eventually(t, "the stall was noticed", func() bool { h := agent.Health(); return !h.Connected && h.Err != nil })
+		})
+	}
+}
+
+// BenchmarkReconnect times from a cut until all the topics of an agent are bound again.
+func BenchmarkReconnect(b *testing.B) {
+	for name, options := range map[string]string{
+		"classic": "", "quorum": "?rabbit_quorum_queue=true&rabbit_transient_quorum_queue=true",
+	} {
+		b.Run(name, func(b *testing.B) {
+			v, proxy := newVHost(b), rabbit.Proxy(b)
+			agent := start(b, v.URL(proxy.Addr)+options, "h1")
+			for i := range 13 {
+				agent.serve(b, strconv.Itoa(i), nil)
+			}
+			for b.Loop() {
+				proxy.Cut()
+				proxy.Heal()
+				receive(b, agent.Gaps())
+			}
+		})
 	}
 }

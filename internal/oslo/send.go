@@ -65,7 +65,7 @@ func (s *session) send() {
 func (s *session) publishing(body []byte) amqp.Publishing {
 	p := amqp.Publishing{ContentType: "application/json", ContentEncoding: "utf-8", DeliveryMode: amqp.Persistent, Body: body}
 	if s.cfg.Compression != "" {
-		// Receivers go by the header and not by their own option, so zlib serves for bz2 too.
+		// Receivers go by the header and not by their own option, so zlib serves for bzip2 too.
 		p.Headers, p.Body = amqp.Table{"compression": zlibType}, compress(body)
 	}
 	return p
@@ -239,9 +239,6 @@ func (s *session) claimReplyQueue() error {
 
 // removePrivateQueues removes the queues of the latest slot. Any that it misses will be reused or will expire.
 func (s *session) removePrivateQueues() {
-	if s.past.slot == 0 {
-		return
-	}
 	for _, q := range s.past.fanouts {
 		_ = s.declarer.remove(q)
 	}

@@ -69,6 +69,11 @@ func (s *session) handle(in *incoming) {
 		return
 	}
 	result, err := invoke(s.ctx, in.listener.endpoints, &m)
+	if err != nil && !s.alive() {
+		// The method was cut short, so let the broker deliver the message again.
+		s.past.seen.forget(m.uniqueID)
+		return
+	}
 	isCall := m.msgID != "" && m.replyQ != ""
 	if err != nil {
 		event := s.client.log.Warn

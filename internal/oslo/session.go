@@ -127,7 +127,7 @@ func (c *Client) runSession(ctx context.Context, l *link, past *history) error {
 	if s.restored || past.sessions == 0 {
 		past.lastHeard = l.socket.lastHeard()
 	}
-	if ctx.Err() != nil && !c.cfg.Queues.Manager {
+	if ctx.Err() != nil && s.slot != 0 && !c.cfg.Queues.Manager {
 		s.removePrivateQueues()
 	}
 	if closeErr := l.conn.Close(); s.slot != 0 {

@@ -47,9 +47,9 @@ func parseURL(raw string) (transportURL, error) {
 	rest, fragment, _ := strings.Cut(rest, "#")
 	rest, query, _ := strings.Cut(rest, "?")
 	hosts, path, _ := strings.Cut(rest, "/")
-	// With no @ before the separator and one after it, the "host" is the first half of the credentials.
-	if last := hosts[strings.LastIndexByte(hosts, ',')+1:]; !strings.Contains(last, "@") && strings.Contains(path+query+fragment, "@") {
-		return u, errors.New("has an @ after its hosts; " + escapeHint)
+	// An @ out here most likely ends a password, part of which would otherwise be logged as a host.
+	if strings.Contains(path+query+fragment, "@") {
+		return u, errors.New("has an @ after its hosts, which must be written %40; " + escapeHint)
 	}
 	u.vhost = cmp.Or(unquote(path), "/")
 	if len(u.vhost) > maxNameBytes {
@@ -75,6 +75,9 @@ func parseURL(raw string) (transportURL, error) {
 	for i, b := range u.brokers[1:] {
 		if u.brokers[i].user == "" && b.user != "" {
 			return transportURL{}, fmt.Errorf("host %d has no credentials, but the next has; %s", i+1, escapeHint)
+		}
+		if u.brokers[i].password != "" && b.user != "" && b.password == "" {
+			return transportURL{}, fmt.Errorf("host %d has a user but no password; %s", i+2, escapeHint)
 		}
 	}
 	for i := range u.brokers {

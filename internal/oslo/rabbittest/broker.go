@@ -141,7 +141,7 @@ func (b *Broker) spawn(env []string, program string) error {
 	if err != nil {
 		return err
 	}
-	defer output.Close()
+	defer func() { _ = output.Close() }()
 	cmd := exec.Command(program) //nolint:noctx // Close ends it.
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, b.dir, output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -242,7 +242,7 @@ func freePorts(n int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer l.Close() // Held until all are chosen, so that they differ.
+		defer func() { _ = l.Close() }() // Held until all are chosen, so that they differ.
 		_, port, _ := net.SplitHostPort(l.Addr().String())
 		ports = append(ports, port)
 	}

@@ -4,6 +4,7 @@ It serves the topic "python" and answers each command with one line of JSON.
 """
 
 import json
+import logging
 import os
 import sys
 from typing import Any
@@ -42,6 +43,8 @@ def send(transport: oslo_messaging.Transport, command: dict[str, Any]) -> dict[s
 
 
 def main() -> None:
+    for expected in ("oslo_messaging.rpc.client", "oslo_messaging.rpc.server"):
+        logging.getLogger(expected).disabled = True
     cfg.CONF([])
     oslo_messaging.set_transport_defaults("neutron")
     transport = oslo_messaging.get_rpc_transport(cfg.CONF, os.environ["TRANSPORT_URL"])
