@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/rs/zerolog"
 	"github.com/rs/zerolog/journald"
 	"golang.org/x/sys/unix"
@@ -97,6 +98,9 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 		sinks, l.closers = append(sinks, file), append(l.closers, file)
 	}
 	if cfg.Log.Journal {
+		if !journal.Enabled() {
+			return nil, errors.Join(errors.New("journald does not answer; start it, or turn use_journal off"), l.Close())
+		}
 		sinks = append(sinks, journald.NewJournalDWriter())
 	}
 	if cfg.Log.Syslog {

@@ -3,8 +3,6 @@ package config
 import (
 	"errors"
 	"maps"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -22,7 +20,7 @@ func (c *Config) Check() (warnings []string, err error) {
 	k.extensions()
 	k.firewall()
 	k.placement()
-	k.listeners()
+	k.metrics()
 	if c.Kind() == KindNeutron {
 		k.rabbit()
 	} else {
@@ -103,8 +101,8 @@ func (k *checker) bridges() {
 }
 
 func (k *checker) ovsdb() {
-	o := k.OVS
-	if !strings.Contains(","+o.OVSDBConnection, ",ssl:") {
+	o, before := k.OVS, len(k.obstacles)
+	if !o.usesTLS() {
 		return
 	}
 	for _, f := range []struct{ key, file string }{
@@ -114,6 +112,9 @@ func (k *checker) ovsdb() {
 			k.refuse(f.key, "is needed for an ssl: ovsdb_connection; set it")
 		}
 		k.readable(f.key, f.file)
+	}
+	if _, err := o.TLS(); err != nil && len(k.obstacles) == before {
+		k.obstacles = append(k.obstacles, err)
 	}
 }
 
@@ -184,21 +185,9 @@ func (k *checker) placement() {
 	}
 }
 
-func (k *checker) listeners() {
+func (k *checker) metrics() {
 	if k.Metrics.PProf && k.Metrics.Listen == "" {
 		k.warn("metrics.pprof", "has no effect without metrics.listen")
-	}
-	if k.Kind() != KindEmbedded {
-		return
-	}
-	if k.NATS.Listen == "" {
-		k.refuse("nats.listen", "is empty; the embedded server needs an address such as 127.0.0.1:4222")
-	}
-	if host, _, err := net.SplitHostPort(k.NATS.Listen); err == nil && host != "localhost" {
-		if addr, _ := netip.ParseAddr(host); !addr.IsLoopback() {
-			k.warn("nats.listen", "the embedded server has no authentication, so whoever reaches %s controls every port; "+
-				"use an external server with credentials on a network that is not trusted", quote(k.NATS.Listen))
-		}
 	}
 }
 

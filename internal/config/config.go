@@ -201,7 +201,7 @@ type RPC struct {
 	PingEnabled   bool
 }
 
-// NATS configures the connection to NATS, and the embedded server.
+// NATS configures the connection to NATS.
 type NATS struct {
 	// URL lists the external servers, with commas. It is empty for the embedded one, which is found through StatePath.
 	URL             string
@@ -212,8 +212,6 @@ type NATS struct {
 	KeyFile         string
 	// Replicas applies to buckets when they are created.
 	Replicas int
-	// Listen is the embedded server's HOST:PORT.
-	Listen string
 }
 
 // Metrics configures the HTTP endpoint.

@@ -10,6 +10,9 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
 )
 
+// maxExamined bounds the unknown keys of one file that are searched for misspellings.
+const maxExamined = 1000
+
 // assignment is one key of an INI file.
 type assignment struct {
 	section, key string
@@ -29,14 +32,15 @@ func (r *reader) readINI(file string, data []byte) {
 		r.fail(err)
 		return
 	}
-	l, hints := layer{}, 0
+	l, examined := layer{}, 0
 	for _, a := range assignments {
 		s := setting{Key: a.section + "." + a.key, Text: strings.Join(a.lines, "\n"), Substitute: true, Source: file, Line: a.line}
 		if o, known := r.options.find(s.Key); known {
 			l.put(o, s)
-		} else if meant := r.options.misspelt(a.section, a.key); meant != "" && hints < maxFaults {
-			hints++
-			r.warn(s.errorf("is ignored, as Neutron ignores it; did you mean %s?", meant))
+		} else if examined++; examined <= maxExamined {
+			if meant := r.options.misspelt(a.section, a.key); meant != "" {
+				r.warn(s.errorf("is ignored, as Neutron ignores it; did you mean %s?", meant))
+			}
 		}
 	}
 	r.merge(l)

@@ -68,17 +68,18 @@ func Load(sources Sources) (*Config, error) {
 
 // withDefaults returns a setting for every option. The control plane decides which defaults apply.
 func (r *reader) withDefaults(placeholders *strings.Replacer) map[string]setting {
-	settings := make(map[string]setting, len(r.options))
-	for key := range r.options {
-		if s, ok := r.merged.Get(key).(setting); ok && !s.Default {
-			settings[key] = s
+	settings := make(map[string]setting, len(r.options.all))
+	for _, o := range r.options.all {
+		if s, ok := r.merged.Get(o.key()).(setting); ok && !s.Default {
+			settings[o.key()] = s
 		}
 	}
 	neutron := r.sawINI
 	if s, ok := settings[keyTransportURL]; ok {
 		neutron = kindOf(s.Text) == KindNeutron
 	}
-	for key, o := range r.options {
+	for _, o := range r.options.all {
+		key := o.key()
 		if _, set := settings[key]; !set {
 			settings[key] = setting{Key: key, Text: placeholders.Replace(o.defaultText(neutron)), Default: true}
 		}

@@ -102,55 +102,50 @@ func fullKey(key string) string {
 // shortKey is a key as messages show it.
 func shortKey(key string) string { return strings.TrimPrefix(key, sectionDefault+".") }
 
-// index holds the options by their current keys.
-type index map[string]option
+// index finds options by name.
+type index struct {
+	all []option
+	// byKey has current and former keys, and sections has the names of sections in lower case.
+	byKey    map[string]option
+	sections map[string]string
+}
 
 func newIndex(options []option) index {
-	x := make(index, len(options))
+	x := index{all: options, byKey: map[string]option{}, sections: map[string]string{}}
 	for _, o := range options {
-		x[o.key()] = o
+		x.byKey[o.key()], x.sections[strings.ToLower(o.section)] = o, o.section
+		for _, key := range o.oldKeys {
+			x.byKey[key] = o
+		}
 	}
 	return x
 }
 
 // find returns the option that has, or once had, this key.
 func (x index) find(key string) (option, bool) {
-	if o, ok := x[key]; ok {
-		return o, true
-	}
-	for _, o := range x {
-		if slices.Contains(o.oldKeys, key) {
-			return o, true
-		}
-	}
-	return option{}, false
+	o, ok := x.byKey[key]
+	return o, ok
 }
 
 // section returns the section with this name in any letter case.
 func (x index) section(name string) (string, bool) {
-	for _, o := range x {
-		if strings.EqualFold(o.section, name) {
-			return o.section, true
-		}
-	}
-	return "", false
+	section, ok := x.sections[strings.ToLower(name)]
+	return section, ok
 }
 
 // unknown is the complaint about a key that no option has.
 func (x index) unknown(key string) string {
 	section, name, _ := strings.Cut(key, ".")
-	var sections, neighbours, elsewhere []string
-	for _, k := range slices.Sorted(maps.Keys(x)) {
-		o := x[k]
-		sections = append(sections, o.section)
+	var neighbours, elsewhere []string
+	for _, o := range x.all {
 		if o.section == section {
 			neighbours = append(neighbours, o.name)
 		} else if o.name == name {
-			elsewhere = append(elsewhere, shortKey(k))
+			elsewhere = append(elsewhere, shortKey(o.key()))
 		}
 	}
 	if section == sectionDefault {
-		neighbours = append(neighbours, slices.Compact(sections)...)
+		neighbours = append(neighbours, slices.Sorted(maps.Values(x.sections))...)
 	}
 	if len(elsewhere) > 0 {
 		return fmt.Sprintf("unknown option; did you mean %s? Check its section and indentation", strings.Join(elsewhere, " or "))
@@ -164,19 +159,18 @@ func (x index) unknown(key string) string {
 // misspelt returns what an unknown INI key was very probably meant to be, or "". Files are shared with other
 // programs, so most unknown keys are no mistake.
 func (x index) misspelt(section, name string) string {
-	if o, ok := x[fullKey(section+"."+strings.ReplaceAll(name, "-", "_"))]; ok {
+	if o, ok := x.find(fullKey(section + "." + strings.ReplaceAll(name, "-", "_"))); ok {
 		return fmt.Sprintf("%s in [%s]", o.name, o.section)
 	}
 	if section != "ovs" && section != "agent" && section != "securitygroup" {
 		return ""
 	}
 	var names []string
-	for _, o := range x {
+	for _, o := range x.all {
 		if o.section == section && o.fate == fateHonoured {
 			names = append(names, o.name)
 		}
 	}
-	slices.Sort(names)
 	return closest(name, names, 2)
 }
 

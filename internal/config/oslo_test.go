@@ -140,7 +140,8 @@ func TestGrammar(t *testing.T) {
 	}
 }
 
-func FuzzINI(f *testing.F) {
+func seedINI(f *testing.F) {
+	f.Helper()
 	var cases []grammarCase
 	readJSON(f, "testdata/grammar.cases.json", &cases)
 	for _, g := range cases {
@@ -154,10 +155,38 @@ func FuzzINI(f *testing.F) {
 		}
 		f.Add(string(data))
 	}
+}
+
+// FuzzParseINI requires that what was parsed, written out plainly, parses to the same again.
+func FuzzParseINI(f *testing.F) {
+	seedINI(f)
+	rewrite := func(text string) (string, error) {
+		assignments, err := parseINI("a.ini", text)
+		var b strings.Builder
+		for _, a := range assignments {
+			// The form feed keeps a key that starts with # or [ from starting the line.
+			fmt.Fprintf(&b, "[%s]\n\f%s = \"%s\"\n %s\n", a.section, a.key, a.lines[0], strings.Join(a.lines[1:], "\n "))
+		}
+		return b.String(), err
+	}
+	f.Fuzz(func(t *testing.T, data string) {
+		text, _ := decodeINI([]byte(data))
+		once, err := rewrite(text)
+		if err != nil {
+			return
+		}
+		if twice, err := rewrite(once); err != nil || twice != once {
+			t.Errorf("%q became %q, %v", once, twice, err)
+		}
+	})
+}
+
+func FuzzLoadINI(f *testing.F) {
+	seedINI(f)
 	f.Fuzz(func(t *testing.T, text string) { fuzzLoad(t, "a.ini", text) })
 }
 
-func FuzzYAML(f *testing.F) {
+func FuzzLoadYAML(f *testing.F) {
 	f.Add("host: h1\ntransport_url: nats://u:p@a,b\novs:\n  bridge_mappings: {p: br-ex}\n")
 	f.Add("agent: &a {tunnel_types: [vxlan], dscp: '7'}\n---\novs.resource_provider_bandwidths: [b:1:]\n")
 	f.Fuzz(func(t *testing.T, text string) { fuzzLoad(t, "a.yaml", text) })

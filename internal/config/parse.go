@@ -59,23 +59,20 @@ func parseListen(s string) (string, error) {
 	return s, nil
 }
 
-// parseOVSDBConnection accepts a comma-separated list, as Neutron does, and gives a missing port its default.
+// parseOVSDBConnection gives a missing port its default.
 func parseOVSDBConnection(s string) (string, error) {
-	remotes := strings.Split(s, ",")
-	for i, remote := range remotes {
-		method, target, _ := strings.Cut(strings.TrimSpace(remote), ":")
-		method = strings.ToLower(method)
-		valid := method == "unix" && target != ""
-		if method == "tcp" || method == "ssl" {
-			host, port, err := splitHostPort(target, 6640)
-			target, valid = net.JoinHostPort(host, strconv.Itoa(int(port))), err == nil && host != ""
+	method, target, _ := strings.Cut(s, ":")
+	switch method = strings.ToLower(method); method {
+	case "unix":
+		if target != "" {
+			return "unix:" + target, nil
 		}
-		if !valid {
-			return s, mistyped(remote, "unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT")
+	case "tcp", "ssl":
+		if host, port, err := splitHostPort(target, 6640); err == nil && host != "" {
+			return method + ":" + net.JoinHostPort(host, strconv.Itoa(int(port))), nil
 		}
-		remotes[i] = method + ":" + target
 	}
-	return strings.Join(remotes, ","), nil
+	return "", mistyped(s, "unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT")
 }
 
 func parseBridgeMappings(items []string) (map[string]string, error) {

@@ -228,10 +228,10 @@ func parseEnviron(environ []string) map[string]string {
 // osloEnvironment reads OS_SECTION__NAME. Other OpenStack programs share these, so unknown ones are ignored.
 func (r *reader) osloEnvironment() layer {
 	l := layer{}
-	for key, o := range r.options {
+	for _, o := range r.options.all {
 		name := "OS_" + strings.ToUpper(o.section+"__"+o.name)
 		if text, ok := r.env[name]; ok {
-			l[key] = setting{Key: key, Text: text, Substitute: true, Source: "environment variable " + name}
+			l[o.key()] = setting{Key: o.key(), Text: text, Substitute: true, Source: "environment variable " + name}
 		}
 	}
 	return l

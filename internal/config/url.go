@@ -23,7 +23,7 @@ func (c *Config) applyTransportURL() (err error) {
 	switch {
 	case strings.EqualFold(raw, string(KindEmbedded)):
 	case !isURL || c.Kind() == KindEmbedded:
-		err = errors.New("is not a control plane; give embedded, nats://HOST:PORT or rabbit://USER:PASSWORD@HOST:PORT/")
+		err = errors.New("is not a control plane; give embedded, or a URL that starts with nats:// or rabbit://")
 	case c.Kind() == KindNATS:
 		c.NATS.URL, err = parseNATSURL(raw)
 	case scheme == "rabbit" || scheme == "kombu":
