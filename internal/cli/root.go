@@ -41,6 +41,9 @@ func (a *app) commands() []*cobra.Command {
 		a.deleteCommand(),
 		a.getCommand(),
 		a.waitCommand(),
+		a.plugCommand(),
+		a.unplugCommand(),
+		a.demoCommand(),
 		a.configCommand(),
 		a.versionCommand(),
 	}

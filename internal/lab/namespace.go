@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -56,8 +57,15 @@ func (n *Namespace) Do(fn func() error) error {
 // Command prepares a program to run inside the namespace.
 func (n *Namespace) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "nsenter", append([]string{"--net=/run/netns/" + n.Netns, "--", program}, args...)...)
-	cmd.Env = append(os.Environ(), n.Env...)
+	cmd.Env = append(Environ(), n.Env...)
 	return cmd
+}
+
+// Environ returns this process's environment without the settings of an agent, which could point outside the sandbox.
+func Environ() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "OVSAGENTD_") || strings.HasPrefix(entry, "OS_") || strings.HasPrefix(entry, "NOTIFY_SOCKET=")
+	})
 }
 
 // Exec runs a program inside the namespace and returns its standard output, trimmed. An error has its standard error.

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	sandboxVariable = "OVSAGENTD_SANDBOX"
+	sandboxVariable = "LAB_SANDBOX"
 	// sbinPath holds the Open vSwitch daemons, and is not on an ordinary user's PATH.
 	sbinPath = "/usr/local/sbin:/usr/sbin:/sbin"
 )
@@ -66,7 +66,7 @@ func Sandbox() (int, error) {
 	if err != nil {
 		return 0, fmt.Errorf("find this program: %w", err)
 	}
-	cmd := exec.Command(self, os.Args[1:]...)
+	cmd := &exec.Cmd{Path: self, Args: os.Args}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), sandboxVariable+"=1", "PATH="+os.Getenv("PATH")+":"+sbinPath)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -85,6 +85,7 @@ func Sandbox() (int, error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGQUIT, unix.SIGHUP)
 	defer signal.Stop(signals)
+	defer keepTerminal()()
 	if err := cmd.Start(); err != nil {
 		return 0, fmt.Errorf("create private namespaces: %w; %s", err, privilegeHint)
 	}
@@ -102,6 +103,22 @@ func Sandbox() (int, error) {
 				return 128 + int(status.Signal()), nil
 			}
 			return cmd.ProcessState.ExitCode(), nil
+		}
+	}
+}
+
+// keepTerminal returns a function that puts this process back in the terminal's foreground, if it is there now. A
+// shell in the sandbox takes the terminal and cannot give it back to a process group that it cannot see.
+func keepTerminal() func() {
+	group, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP)
+	if err != nil || int(group) != unix.Getpgrp() {
+		return func() {}
+	}
+	return func() {
+		// Signalling an empty group fails. One with members, such as the user's own shell, keeps the terminal.
+		if now, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP); err == nil && unix.Kill(-int(now), 0) != nil {
+			signal.Ignore(unix.SIGTTOU)
+			_ = unix.IoctlSetPointerInt(unix.Stdin, unix.TIOCSPGRP, int(group))
 		}
 	}
 }

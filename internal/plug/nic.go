@@ -1,6 +1,8 @@
 package plug
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -23,6 +25,29 @@ type NIC struct {
 	// Gateways has at most one address of each family.
 	Gateways []netip.Addr
 	Routes   []transport.Route
+}
+
+// Lookup reads a port and its network from the store.
+func Lookup(ctx context.Context, store *natskv.Publisher, id string) (natskv.Port, NIC, error) {
+	ports, err := get(ctx, store, natskv.Ref{Kind: natskv.KindPort, ID: id})
+	if err != nil {
+		return natskv.Port{}, NIC{}, err
+	}
+	port := ports.Ports[0]
+	networks, err := get(ctx, store, natskv.Ref{Kind: natskv.KindNetwork, ID: port.Network})
+	if err != nil {
+		return port, NIC{}, err
+	}
+	return port, NICOf(port, networks.Networks[0]), nil
+}
+
+// get returns exactly one resource, or an error.
+func get(ctx context.Context, store *natskv.Publisher, ref natskv.Ref) (natskv.Resources, error) {
+	found, err := store.Get(ctx, ref)
+	if err == nil && !slices.Contains(found.Refs(), ref) {
+		err = fmt.Errorf("%s: %w", ref, cmp.Or(found.Unreadable[ref], natskv.ErrNotFound))
+	}
+	return found.Resources, err
 }
 
 // NICOf works out a guest's settings from its port and network. An address outside every subnet gets /24 or /64, and

@@ -31,7 +31,7 @@ import (
 const Silence = 300 * time.Millisecond
 
 // unavailableVariable carries from Main to Require the reason why there is no sandbox.
-const unavailableVariable = "OVSAGENTD_LAB_UNAVAILABLE"
+const unavailableVariable = "LAB_UNAVAILABLE"
 
 // Main runs a package's tests in a sandbox, checks that they leave no goroutine behind, and exits. If there can be
 // no sandbox the tests run without one, and those that need it skip, or fail when CI is true.

@@ -1,0 +1,58 @@
+package demo
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/internal/lab"
+)
+
+const shellHelp = `The cloud is up until you exit this shell. Each host and VM is a command that runs another inside it:
+
+  h1 ovsagentd ports
+  h1 ovsagentd explain blue-web
+  h2 ovsagentd get ports
+  h1 ovs-ofctl -O OpenFlow14 dump-flows br-int
+  blue-client ping -c 3 10.0.0.11
+
+Hosts: %s. VMs: %s.
+
+`
+
+// Shell runs an interactive shell beside the cloud that Run built, and returns when the user leaves it.
+func (d *Demo) Shell(stdin io.Reader, stdout, stderr io.Writer) error {
+	bin := filepath.Dir(d.cloud.Binary)
+	var errs []error
+	launcher := func(n *lab.Namespace, env ...string) {
+		script := fmt.Sprintf("#!/bin/sh\nexec nsenter --net=/run/netns/%s -- env %s \"${@:-sh}\"\n", n.Netns, strings.Join(env, " "))
+		errs = append(errs, os.WriteFile(filepath.Join(bin, n.Name), []byte(script), 0o700))
+	}
+	for _, h := range d.hosts {
+		launcher(h.Namespace, append(h.Env, "OVSAGENTD_CONFIG_FILE="+h.ConfigFiles[0])...)
+	}
+	for _, vm := range d.vms {
+		launcher(vm.Namespace)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+
+	// The user's own start-up files could reset PATH.
+	cmd := exec.Command("sh")
+	if bash, err := exec.LookPath("bash"); err == nil {
+		cmd = exec.Command(bash, "--norc")
+	}
+	cmd.Env = append(lab.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "PS1=demo$ ", "HISTFILE=/dev/null", "ENV=")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	_, _ = fmt.Fprintf(stderr, shellHelp, strings.Join(hostNames(), ", "), strings.Join(portNames(), ", "))
+	// The shell's status is that of the user's last command, which says nothing about the demo.
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		return fmt.Errorf("start a shell: %w", err)
+	}
+	return nil
+}
