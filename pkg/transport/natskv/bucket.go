@@ -144,6 +144,15 @@ func (b bucket) info(ctx context.Context, filter string, offset int) (streamInfo
 	return info, err
 }
 
+// configure creates or updates the bucket's stream.
+func (b bucket) configure(ctx context.Context, verb string, config jetstream.StreamConfig) error {
+	_, err := request[reply](ctx, b, &nats.Msg{Subject: "$JS.API.STREAM." + verb + "." + b.stream(), Data: encode(config)})
+	if hasCode(err, jetstream.JSErrCodeStreamNameInUse) {
+		return errRaced
+	}
+	return err
+}
+
 // snapshot is the result of a read. It has every change up to seq, and none after until.
 type snapshot struct {
 	entries    map[string]entry
@@ -153,7 +162,8 @@ type snapshot struct {
 // read returns the latest entries, tombstones too, of the keys that match filters, as of floor or later.
 func (b bucket) read(ctx context.Context, filters []string, floor uint64) (snapshot, error) {
 	s := snapshot{entries: make(map[string]entry, len(filters)), seq: ^uint64(0)}
-	return s, b.readInto(ctx, &s, filters, floor)
+	err := b.readInto(ctx, &s, filters, floor)
+	return s, err
 }
 
 func (b bucket) readInto(ctx context.Context, s *snapshot, filters []string, floor uint64) error {
