@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
+	"go.uber.org/goleak"
 
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -28,12 +30,12 @@ type cloudRig struct {
 func newCloudRig(t *testing.T) *cloudRig {
 	t.Helper()
 	r := &cloudRig{t: t, dir: t.TempDir()}
-	server, err := natsembed.Start(natsembed.ServerOptions{StateDir: r.dir, Log: zerolog.Nop()})
+	embedded, err := natsembed.Start(natsembed.ServerOptions{StateDir: r.dir, Log: zerolog.Nop()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := server.Close(); err != nil {
+		if err := embedded.Close(); err != nil {
 			t.Error(err)
 		}
 	})
@@ -148,6 +150,31 @@ func TestCloudCommandsWithoutAStore(t *testing.T) {
 		r.run(line+" --config-file "+neutron).want(exitFailure, "managed through Neutron's API")
 	}
 	r.pipe("ports: [{id: a, mca: x}]", "apply -f -").want(exitFailure, "stdin:1: ports[0].mca: unknown field")
+}
+
+func TestCloudCommandsOnAnExternalServer(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	s, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, Username: "u", Password: "right-secret",
+		JetStream: true, StoreDir: t.TempDir(), NoSigs: true,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Start()
+	defer s.WaitForShutdown()
+	defer s.Shutdown()
+	if !s.ReadyForConnections(time.Minute) {
+		t.Fatal("the server did not start")
+	}
+	as := func(password string) string { return " --transport-url nats://u:" + password + "@" + s.Addr().String() }
+
+	r := &cloudRig{t: t, dir: t.TempDir()}
+	r.run("apply --takeover -f "+exampleResources+as("right-secret")).want(exitOK, "network blue created")
+	r.run("get network blue"+as("right-secret")).want(exitOK, "blue vxlan 1001")
+	if refused := r.run("get"+as("wrong-secret")).want(exitFailure, "transport_url"); strings.Contains(refused.stderr, "secret") {
+		t.Errorf("the error shows the password: %s", refused.stderr)
+	}
 }
 
 func TestCloudCommandsUsage(t *testing.T) {

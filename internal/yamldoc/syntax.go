@@ -44,9 +44,14 @@ func syntaxError(file, text string, err error) *Error {
 	case strings.Contains(cause, "mapping values are not allowed"):
 		hint = "check the indentation, and quote a value that holds a colon and a space or ends in a colon"
 	}
+	if line := findLine(lines[:min(e.Line, len(lines))], e.Line, hasNoBreakSpace); line > 0 {
+		hint = "replace the no-break spaces (U+00A0) on this line with plain ones"
+	}
 	e.Cause = fmt.Sprintf("not valid YAML: %.200s; %s", cause, hint)
 	return e
 }
+
+func hasNoBreakSpace(line string) bool { return strings.Contains(line, noBreakSpace) }
 
 func indentedByTab(line string) bool { return strings.HasPrefix(strings.TrimLeft(line, " -"), "\t") }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -15,12 +16,17 @@ const (
 	ctrlZ         = "\x1a"
 )
 
+// beforeValue matches the dashes and the plain key that start a line, with the spaces after them.
+var beforeValue = regexp.MustCompile(`^(-[ \x{a0}]+)*([\w.-]+:[ \x{a0}]+)?`)
+
 // text returns data as UTF-8 with LF line ends, without the marks that editors and shells add. Lines keep their
 // numbers.
 func text(file string, data []byte) (string, error) {
 	s := strings.TrimRight(decode(data), "\x00"+ctrlZ+"\r\n")
 	// A CRLF file that went through a second conversion ends its lines in CR CR LF.
 	s = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(s)
+
+	s = withoutFence(s)
 
 	var b strings.Builder
 	b.Grow(len(s) + 1)
@@ -40,14 +46,28 @@ func text(file string, data []byte) (string, error) {
 
 func isControl(r rune) bool { return r < ' ' && r != '\t' || r >= 0x7f && r <= 0x9f && r != 0x85 }
 
+// withoutFence empties the first and last lines of a code block that was copied whole from Markdown.
+func withoutFence(s string) string {
+	const fence = "```"
+	first, rest, _ := strings.Cut(s, "\n")
+	if body, closed := strings.CutSuffix(rest, "\n"+fence); closed && strings.HasPrefix(strings.TrimLeft(first, byteOrderMark), fence) {
+		return "\n" + body
+	}
+	return s
+}
+
 // cleanLine removes what is invisible to the author but not to YAML: the byte order mark of a concatenated file, tabs
-// on a line without content, and the no-break spaces that indent text copied from a web page.
+// on a line without content, and the no-break spaces before a value in text copied from a web page.
 func cleanLine(line string) string {
 	line = strings.TrimLeft(line, byteOrderMark)
 	content := strings.TrimLeft(line, " \t"+noBreakSpace)
 	indent := strings.ReplaceAll(line[:len(line)-len(content)], noBreakSpace, " ")
 	if content == "" || content[0] == '#' {
 		indent = strings.ReplaceAll(indent, "\t", " ")
+	}
+	if strings.Contains(content, noBreakSpace) {
+		lead := beforeValue.FindString(content)
+		content = strings.ReplaceAll(lead, noBreakSpace, " ") + content[len(lead):]
 	}
 	return indent + content
 }

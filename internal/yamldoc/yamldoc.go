@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,14 @@ const (
 	MaxDepth = 32
 	// MaxValues bounds its keys and values, counting an anchored node again for each alias, and also its lines.
 	MaxValues = 1_000_000
+)
+
+var (
+	// commentLine matches a comment as editors allow it in JSON.
+	commentLine = regexp.MustCompile(`(?m)^[ \t]*//.*`)
+	// leadingColons matches an unquoted IPv6 value such as ::/0. YAML allows it between brackets and braces too, but
+	// the parser does not.
+	leadingColons = regexp.MustCompile(`(\s\[|[\s,])(::[0-9A-Fa-f:./]*)`)
 )
 
 // Read is Parse for a stream. It stops reading as soon as the stream exceeds MaxBytes.
@@ -72,9 +81,14 @@ func estimateValues(s string) int {
 
 func parse(file, s string) ([]*yaml.Node, error) {
 	start := strings.TrimLeft(s, " \t\n")
+	for strings.HasPrefix(start, "//") {
+		_, start, _ = strings.Cut(start, "\n")
+		start = strings.TrimLeft(start, " \t\n")
+	}
 	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
 		return parseYAML(file, s)
 	}
+	s = commentLine.ReplaceAllString(s, "")
 	docs, line, jsonErr := parseJSON(s)
 	switch {
 	case jsonErr == nil:
@@ -93,6 +107,10 @@ func parse(file, s string) ([]*yaml.Node, error) {
 
 func parseYAML(file, s string) ([]*yaml.Node, error) {
 	docs, err := decodeAll(strings.NewReader(s))
+	if err != nil && leadingColons.MatchString(s) {
+		s = leadingColons.ReplaceAllString(s, `$1"$2"`)
+		docs, err = decodeAll(strings.NewReader(s))
+	}
 	if err != nil {
 		return nil, syntaxError(file, s, err)
 	}
