@@ -2,13 +2,9 @@ package cli
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -144,7 +140,7 @@ func (a *app) lookUpNIC(ctx context.Context, cfg *config.Config, id string) (plu
 
 // changeSwitch runs change on the integration bridge, within ovs.ovsdb_timeout.
 func changeSwitch(ctx context.Context, cfg *config.Config, change func(context.Context, plug.Switch) (plug.Result, error)) (plug.Result, error) {
-	tlsConfig, err := ovsdbTLS(cfg.OVS)
+	tlsConfig, err := cfg.OVS.TLS()
 	if err != nil {
 		return plug.Result{}, err
 	}
@@ -160,36 +156,4 @@ func changeSwitch(ctx context.Context, cfg *config.Config, change func(context.C
 		err = fmt.Errorf("%w; run this as root", err)
 	}
 	return result, err
-}
-
-// ovsdbTLS returns nil unless the connection is ssl. Like the OVS tools, it checks who signed the server's certificate
-// and not the name in it, because ovs-pki writes no host name.
-func ovsdbTLS(c config.OVS) (*tls.Config, error) {
-	if !strings.HasPrefix(c.OVSDBConnection, "ssl:") {
-		return nil, nil //nolint:nilnil // No TLS is a valid answer.
-	}
-	cert, err := tls.LoadX509KeyPair(c.SSLCertFile, c.SSLKeyFile)
-	if err != nil {
-		return nil, fmt.Errorf("ovs.ssl_cert_file and ovs.ssl_key_file: %w", err)
-	}
-	pem, err := os.ReadFile(c.SSLCACertFile)
-	if err != nil {
-		return nil, fmt.Errorf("ovs.ssl_ca_cert_file: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("ovs.ssl_ca_cert_file: %s holds no PEM certificate", c.SSLCACertFile)
-	}
-	return &tls.Config{
-		Certificates:       []tls.Certificate{cert},
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain.
-		VerifyConnection: func(state tls.ConnectionState) error {
-			opts := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-			for _, intermediate := range state.PeerCertificates[1:] {
-				opts.Intermediates.AddCert(intermediate)
-			}
-			_, err := state.PeerCertificates[0].Verify(opts)
-			return err
-		},
-	}, nil
 }

@@ -62,11 +62,7 @@ func installed(program string) bool {
 // (and a user namespace, unless it is root), and returns its exit status. The new process must call Prepare. When
 // either process ends, however it ends, the kernel removes every daemon, device and file of the sandbox.
 func Sandbox() (int, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return 0, fmt.Errorf("find this program: %w", err)
-	}
-	cmd := &exec.Cmd{Path: self, Args: os.Args}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: os.Args}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), sandboxVariable+"=1", "PATH="+os.Getenv("PATH")+":"+sbinPath)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
