@@ -189,7 +189,7 @@ func TestCloudCommandsUsage(t *testing.T) {
 		"delete ports":                "say what to delete",
 		"delete -f - port a":          "not both",
 		"delete port-state a":         "use one of address-groups,",
-		"get netwrok":                 "did you mean networks?",
+		"get netwrks":                 "did you mean networks?",
 		"get -o xml":                  "table, json, yaml",
 		"wait web-1":                  "ovsagentd wait port",
 		"wait network blue":           "only ports",
