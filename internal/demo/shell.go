@@ -30,7 +30,7 @@ func (d *Demo) Shell(stdin io.Reader, stdout, stderr io.Writer) error {
 	var errs []error
 	launcher := func(n *lab.Namespace, env ...string) {
 		script := fmt.Sprintf("#!/bin/sh\nexec nsenter --net=/run/netns/%s -- env %s \"${@:-sh}\"\n", n.Netns, strings.Join(env, " "))
-		errs = append(errs, os.WriteFile(filepath.Join(bin, n.Name), []byte(script), 0o700))
+		errs = append(errs, os.WriteFile(filepath.Join(bin, n.Name), []byte(script), 0o700)) //nolint:gosec // It is a script.
 	}
 	for _, h := range d.hosts {
 		launcher(h.Namespace, append(h.Env, "OVSAGENTD_CONFIG_FILE="+h.ConfigFiles[0])...)

@@ -67,8 +67,9 @@ func DisableTxChecksum(dev string) error {
 		name  [unix.IFNAMSIZ]byte
 		value *ethtoolValue
 		_     [16]byte
-	}{value: &ethtoolValue{cmd: unix.ETHTOOL_STXCSUM}}
+	}{value: &ethtoolValue{cmd: unix.ETHTOOL_STXCSUM, data: 0}}
 	copy(request.name[:unix.IFNAMSIZ-1], dev)
+	//nolint:gosec // x/sys has no wrapper for this request.
 	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
 	if errno != 0 {
 		return fmt.Errorf("turn off checksum offload on %s: %w", dev, errno)
