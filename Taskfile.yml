@@ -51,3 +51,16 @@ tasks:
       - scripts/install-packages generate
       - scripts/install-tool bpf2go
       - go generate ./...
+
+  package:
+    desc: Build a static binary, a .deb and an .rpm into dist/
+    cmds:
+      - scripts/install-tool nfpm
+      - packaging/build.sh
+
+  package:verify:
+    desc: Check the packages and go install outside the checkout, down to their demo
+    cmds:
+      - scripts/install-packages demo verify
+      - task: package
+      - packaging/verify.sh

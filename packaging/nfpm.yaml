@@ -7,6 +7,7 @@ version_schema: none
 release: "1"
 section: net
 priority: optional
+license: Apache-2.0
 maintainer: The ovsagentd project
 homepage: https://github.com/ovsagentd/ovsagentd
 description: |
@@ -22,6 +23,7 @@ contents:
   - {src: packaging/ovsagentd.yaml, dst: /etc/ovsagentd/ovsagentd.yaml, type: config|noreplace, file_info: {mode: 0640}}
   - {src: packaging/neutron.conf, dst: /usr/share/ovsagentd/neutron.conf, file_info: {mode: 0644}}
   - {src: docs/*.md, dst: /usr/share/doc/ovsagentd/, file_info: {mode: 0644}}
+  - {src: LICENSE, dst: /usr/share/doc/ovsagentd/copyright, file_info: {mode: 0644}}
   - {src: dist/completions/bash, dst: /usr/share/bash-completion/completions/ovsagentd, file_info: {mode: 0644}}
   - {src: dist/completions/fish, dst: /usr/share/fish/vendor_completions.d/ovsagentd.fish, file_info: {mode: 0644}}
   - {src: dist/completions/zsh, dst: /usr/share/zsh/vendor-completions/_ovsagentd, packager: deb, file_info: {mode: 0644}}

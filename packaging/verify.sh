@@ -57,7 +57,7 @@ check_configuration() {
 	local file=$root/etc/ovsagentd/ovsagentd.yaml settings
 	"$root/usr/bin/ovsagentd" config --config-file "$file" >/dev/null
 	sed -E 's/^#([a-z]|  )/\1/' "$file" >"$work/examples.yaml"
-	settings=$("$root/usr/bin/ovsagentd" config --config-file "$work/examples.yaml")
+	settings=$("$root/usr/bin/ovsagentd" config --config-file "$work/examples.yaml" 2>&1) || fail "$settings"
 	grep -q physnet1 <<<"$settings" || fail "the example settings were not read"
 }
 

@@ -63,7 +63,7 @@ func Reply(frame []byte, port transport.Port, network transport.Network, o Optio
 		answer = l.answer6
 	}
 	reply, err := answer(request)
-	if reply == nil {
+	if reply.payload == nil {
 		return nil, err
 	}
 	mtu := int(network.MTU)

@@ -14,25 +14,25 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// answer4 follows RFC 2131, section 4.3. It returns nil to stay silent.
-func (l lease) answer4(in datagram) (*datagram, error) {
+// answer4 follows RFC 2131, section 4.3. It returns a datagram without payload to stay silent.
+func (l lease) answer4(in datagram) (datagram, error) {
 	if in.dst.Port() != dhcpv4.ServerPort {
-		return nil, fmt.Errorf("UDP port %d is not DHCPv4", in.dst.Port())
+		return datagram{}, fmt.Errorf("UDP port %d is not DHCPv4", in.dst.Port())
 	}
 	request, err := dhcpv4.FromBytes(in.payload)
 	if err != nil {
-		return nil, fmt.Errorf("malformed DHCPv4 message: %w", err)
+		return datagram{}, fmt.Errorf("malformed DHCPv4 message: %w", err)
 	}
 	if request.OpCode != dhcpv4.OpcodeBootRequest || request.MessageType() == dhcpv4.MessageTypeNone {
-		return nil, errors.New("the message is not a DHCPv4 request")
+		return datagram{}, errors.New("the message is not a DHCPv4 request")
 	}
 	// A VM that relays or bridges for others must not pass its own address on to them.
 	if !request.GatewayIPAddr.IsUnspecified() || !bytes.Equal(request.ClientHWAddr, l.mac[:]) {
-		return nil, nil
+		return datagram{}, nil
 	}
 	kind := l.replyType4(request)
 	if kind == dhcpv4.MessageTypeNone {
-		return nil, nil
+		return datagram{}, nil
 	}
 
 	reply := &dhcpv4.DHCPv4{Options: dhcpv4.Options{}}
@@ -50,7 +50,7 @@ func (l lease) answer4(in datagram) (*datagram, error) {
 		}
 	}
 	// The frame goes out of one port only, so it keeps the port's MAC even where the packet is a broadcast.
-	return &datagram{
+	return datagram{
 		srcMAC:  l.ServerMAC,
 		dstMAC:  l.mac,
 		src:     netip.AddrPortFrom(l.server4(), dhcpv4.ServerPort),

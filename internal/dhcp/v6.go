@@ -16,26 +16,26 @@ const (
 	fqdnNoUpdates = 0x04
 )
 
-// answer6 follows RFC 8415, section 18.3. It returns nil to stay silent.
-func (l lease) answer6(in datagram) (*datagram, error) {
+// answer6 follows RFC 8415, section 18.3. It returns a datagram without payload to stay silent.
+func (l lease) answer6(in datagram) (datagram, error) {
 	if in.dst.Port() != dhcpv6.DefaultServerPort {
-		return nil, fmt.Errorf("UDP port %d is not DHCPv6", in.dst.Port())
+		return datagram{}, fmt.Errorf("UDP port %d is not DHCPv6", in.dst.Port())
 	}
 	if from := in.src.Addr(); from.IsUnspecified() || from.IsMulticast() {
-		return nil, fmt.Errorf("a DHCPv6 request from %s cannot be answered", from)
+		return datagram{}, fmt.Errorf("a DHCPv6 request from %s cannot be answered", from)
 	}
 	if len(in.payload) > 0 && dhcpv6.MessageType(in.payload[0]) == dhcpv6.MessageTypeRelayForward {
-		return nil, nil
+		return datagram{}, nil
 	}
 	request, err := parseMessage6(in.payload)
 	if err != nil {
-		return nil, fmt.Errorf("malformed DHCPv6 message: %w", err)
+		return datagram{}, fmt.Errorf("malformed DHCPv6 message: %w", err)
 	}
 	reply := l.reply6(request)
 	if reply == nil {
-		return nil, nil
+		return datagram{}, nil
 	}
-	return &datagram{
+	return datagram{
 		srcMAC:  l.ServerMAC,
 		dstMAC:  l.mac,
 		src:     netip.AddrPortFrom(l.server6(), dhcpv6.DefaultServerPort),

@@ -9,7 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-//go:generate ../../bin/bpf2go -target bpfel,bpfeb -type stamp xdp guard.c
+//go:generate ../../bin/bpf2go -target bpfel,bpfeb -type stamp xdp guard.c -- -Wall -Werror -mcpu=v1 -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 
 // load prefers the pinned maps, then fresh pinned ones, then maps that end with the process.
 func (g *Guard) load() error {
