@@ -268,7 +268,10 @@ func (b bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (map[stri
 		case <-ctx.Done():
 			return nil, 0, context.Cause(ctx)
 		}
-		status := msg.Header.Get(headerStatus)
+		var status string
+		if msg.Header.Get("Nats-Subject") == "" { // A stored value can have any header.
+			status = msg.Header.Get(headerStatus)
+		}
 		if status != "" && status != "204" {
 			return nil, 0, b.refusal(ctx, msg.Header)
 		}
@@ -318,7 +321,7 @@ func (b bucket) message(w write) *nats.Msg {
 
 // commit stores all of writes or none, and only if nothing was written since seq. It returns the new sequence.
 func (b bucket) commit(ctx context.Context, writes []write, seq uint64) (uint64, error) {
-	id := rand.Text()
+	id := rand.Text()[:12] // It is stored with every value.
 	for i, w := range writes {
 		msg := b.message(w)
 		msg.Header.Set("Nats-Batch-Id", id)

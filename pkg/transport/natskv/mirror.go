@@ -171,7 +171,7 @@ func (s *session) follow(ctx context.Context) error {
 			s.consumer.close()
 		}
 	}()
-	silenceLimit := s.pulse + s.bucket.patience
+	silenceLimit := s.pulse * 5 / 2
 	silence, due := time.NewTimer(silenceLimit), newAlarm()
 	defer silence.Stop()
 	due.within(0)
@@ -182,7 +182,7 @@ func (s *session) follow(ctx context.Context) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-silence.C:
-			if len(msgs) == 0 {
+			if msgs != nil && len(msgs) == 0 {
 				return errDeaf
 			}
 		case msg := <-msgs:

@@ -83,7 +83,13 @@ func (p planner) load(ctx context.Context) error {
 	if err := p.tx.loadRecords(ctx, holders); err != nil {
 		return err
 	}
-	return p.tx.loadRecords(ctx, p.followers())
+	keys = nil
+	for _, ref := range p.followers() {
+		if keys = append(keys, recordKey(ref)); ref.Kind == KindPort {
+			keys = append(keys, trunkClaimKey(ref.ID))
+		}
+	}
+	return p.tx.load(ctx, keys)
 }
 
 // trunkOf returns the trunk that a port will be in after the job.

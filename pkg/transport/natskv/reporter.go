@@ -27,7 +27,8 @@ type reporter struct {
 	turn  chan struct{}
 	host  transport.HostStatus
 	ports map[string][]byte
-	soon  *alarm
+	// soon is set while the count of ports up is waiting for a heartbeat.
+	soon *alarm
 	// beat is the last heartbeat, which is stored at beatSeq.
 	beat    heartbeat
 	beatSeq uint64
@@ -195,8 +196,11 @@ func (r *reporter) repair(ctx context.Context) error {
 	for k, value := range r.ports {
 		set(k, value)
 	}
-	if seq := s.entries[r.bucket.anchor].seq; seq != r.beatSeq || seq == 0 {
-		r.beat, r.beatSeq = heartbeat{}, seq
+	if e := s.entries[r.bucket.anchor]; e.seq != r.beatSeq || e.seq == 0 {
+		if other := decodeAgent(e, info.TimeStamp).TunnelIP; r.beatSeq != 0 && other.IsValid() && other != r.t.opts.TunnelIP {
+			r.t.opts.Log.Error().Stringer("its_tunnel_ip", other).Msg("another agent uses this host's name; give each its own host")
+		}
+		r.beat, r.beatSeq = heartbeat{}, e.seq
 	}
 	delete(s.entries, r.bucket.anchor)
 	for k := range s.entries {
