@@ -28,7 +28,9 @@ type Options struct {
 	Name string
 	// KeepTrying makes Connect return a connection that is still being made if no server answers, as a daemon needs.
 	KeepTrying bool
-	Log        zerolog.Logger
+	// Dialer, if set, makes the TCP connections.
+	Dialer nats.CustomDialer
+	Log    zerolog.Logger
 }
 
 // Connect returns a connection that reconnects quickly and for ever. No error or log line holds a secret.
@@ -115,6 +117,7 @@ func (o Options) behaviour() []nats.Option {
 	connected := func(nc *nats.Conn) { o.Log.Info().Str("server", nc.ConnectedAddr()).Msg("connected to NATS") }
 	return []nats.Option{
 		nats.Name(o.Name),
+		nats.SetCustomDialer(o.Dialer),
 		nats.RetryOnFailedConnect(o.KeepTrying),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
