@@ -50,13 +50,19 @@ func (c *cache) open(q query) *answer {
 	if e := c.entries[ref{resPort, q.id}]; q.kind == portByID && e != nil {
 		e.holders = append(e.holders, a)
 		a.objects[e.object.head().ref] = e.object
-		// A push that comes after a gap may have waited in the queue since before it, but then so have its successors.
-		if a.known = max(e.pushedAt, e.pulledAt) > c.gapAt; a.known {
+		if a.known = c.current(e); a.known {
 			return a
 		}
 	}
 	c.due[a] = struct{}{}
 	return a
+}
+
+// current reports whether a held port can stand in for a pull. A push may have waited in a queue since before the
+// last gap, or since an earlier run, so pushes count only once this host's ports have been pulled.
+func (c *cache) current(e *entry) bool {
+	local := c.answers[query{kind: portsOfHost}]
+	return e.pulledAt > c.gapAt || e.pushedAt > c.gapAt && local.known && !local.stale
 }
 
 // close forgets an answer that nothing reads any more.
@@ -152,6 +158,10 @@ func (c *cache) drop(r ref) {
 // store files o under exactly the open queries that it matches, and returns its entry if there are any.
 func (c *cache) store(o object) *entry {
 	r := o.head().ref
+	if p, ok := o.(*port); ok {
+		held, _ := c.port(p.id)
+		o = p.bridging(held)
+	}
 	var holders []*answer
 	for _, q := range o.queries(c.host) {
 		if a := c.answers[q]; a != nil {

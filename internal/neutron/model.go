@@ -3,6 +3,7 @@ package neutron
 import (
 	"net/netip"
 
+	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -16,6 +17,18 @@ type settings struct {
 	trunks      bool
 	// step is the most ports in one status call.
 	step int
+}
+
+func settingsOf(cfg *config.Config) settings {
+	return settings{
+		host: cfg.Host, localIP: cfg.OVS.LocalIP, tunnelTypes: cfg.Agent.TunnelTypes,
+		l2pop:  cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
+		dvr:    cfg.Agent.DistributedRouting,
+		qos:    cfg.Agent.HasExtension(config.ExtensionQoS),
+		dhcp:   cfg.Agent.HasExtension(config.ExtensionDHCP),
+		trunks: cfg.OVS.TrunkEnabled,
+		step:   max(cfg.RPC.ResourcesStep, 1),
+	}
 }
 
 // model is everything that the transport knows and intends. It does no I/O and reads no clock: events are method

@@ -202,6 +202,18 @@ func (p *port) queries(host string) []query {
 	return qs
 }
 
+// bridging returns p, with the binding of its previous state if the server is binding it to the same host again.
+// Any change of binding:profile, such as the start of a migration, passes through that state, and the port's traffic
+// must not notice. It ends in a binding or in binding_failed.
+func (p *port) bridging(previous *port) *port {
+	if previous == nil || p.vifType != "unbound" || len(p.levels) > 0 || p.host == "" || p.host != previous.host {
+		return p
+	}
+	bridged := *p
+	bridged.levels, bridged.vifType = previous.levels, previous.vifType
+	return &bridged
+}
+
 // segmentOn returns the segment of the deepest level for host, or else for the active binding, or else for any host.
 func (p *port) segmentOn(host string) (transport.Segment, bool) {
 	rank := func(l level) int {

@@ -33,7 +33,7 @@ type Findings struct {
 // Probe checks that the broker and the server can be used, and returns what it found up to the first obstacle. It
 // changes nothing on the server, takes no message from a running agent, and removes its reply queue.
 func Probe(ctx context.Context, cfg *config.Config) (Findings, error) {
-	c := osloConfig(cfg)
+	c := brokerConfig(cfg)
 	c.ProcessName = "ovsagentd-check-" + newUUID()[:8] // A running agent has the usual queue names.
 	client, err := oslo.New(c, zerolog.Nop())
 	if err != nil {

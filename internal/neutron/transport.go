@@ -11,6 +11,7 @@
 package neutron
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,7 @@ func New(cfg *config.Config, log zerolog.Logger) (*Transport, error) {
 	if cfg.Host == "" {
 		return nil, errors.New("host is empty; set it to the name that Neutron binds this host's ports to")
 	}
-	client, err := oslo.New(osloConfig(cfg), log)
+	client, err := oslo.New(brokerConfig(cfg), log)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +75,13 @@ func New(cfg *config.Config, log zerolog.Logger) (*Transport, error) {
 		work:     make(chan struct{}, 1), beat: make(chan struct{}, 1), learned: make(chan struct{}, 1),
 		model: newModel(settingsOf(cfg)), versions: versions{}, starting: true, since: time.Now(),
 	}, nil
+}
+
+// brokerConfig names the queues after the host option, in which agents that share a machine differ.
+func brokerConfig(cfg *config.Config) oslo.Config {
+	c := cfg.Rabbit
+	c.Hostname = cmp.Or(c.Hostname, cfg.Host)
+	return c
 }
 
 // Run talks to the server until ctx ends, and outlives any failure of it or of the broker. It may be called once.

@@ -139,7 +139,7 @@ type Service struct {
 	host *Host
 }
 
-// StartDHCP starts neutron-dhcp-agent. It serves only the networks given to Service.Serve.
+// StartDHCP starts neutron-dhcp-agent. Call Service.Serve for each network that needs it.
 func (h *Host) StartDHCP(t testing.TB, settings ...string) *Service {
 	t.Helper()
 	return h.startService(t, "neutron-dhcp-agent", DHCPAgentType,
@@ -177,14 +177,17 @@ func (h *Host) startService(t testing.TB, program, agentType string, settings []
 func (s *Service) Serve(t testing.TB, n Network) Port {
 	t.Helper()
 	rig := s.host.rig
-	rig.Do(t, http.MethodPost, "/agents/"+s.ID+"/dhcp-networks", Fields{"network_id": n.ID}, nil)
+	// The server refuses this if it has already chosen the agent by itself, which is as good.
+	refusal := rig.Try(http.MethodPost, "/agents/"+s.ID+"/dhcp-networks", Fields{"network_id": n.ID}, nil)
 	var ports []Port
 	await(t, s.Process, func() error {
 		ports = List[Port](t, rig, "device_owner=network:dhcp&status=ACTIVE&network_id="+n.ID+"&binding:host_id="+s.host.Name)
 		if len(ports) == 0 {
-			return errors.New("the DHCP agent has no active port on the network")
+			return errors.Join(errors.New("the DHCP agent has no active port on the network"), refusal)
 		}
-		return nil
+		// The userspace datapath does not fill in offloaded checksums.
+		_, err := s.Exec("qdhcp-"+n.ID, "ethtool", "--offload", "ns-"+ports[0].ID[:11], "tx", "off")
+		return err
 	})
 	return ports[0]
 }

@@ -139,7 +139,7 @@ func (r *Rig) writeConfig(t testing.TB, settings []string) {
 		"rpc_workers=1",
 		"notify_nova_on_port_status_changes=false",
 		"notify_nova_on_port_data_changes=false",
-		// Networks are given to a DHCP agent by Service.Serve, so that one test's agent leaves the others' alone.
+		// One test's DHCP agent must not take on the networks that earlier tests have left.
 		"network_auto_schedule=false",
 		"database.connection=" + r.databaseURL("neutron"),
 		"oslo_concurrency.lock_path=" + r.path("lock"),

@@ -34,7 +34,10 @@ func TestNeutronsOwnAgents(t *testing.T) {
 	t.Run("DHCP", func(t *testing.T) {
 		neutronrig.Update(t, rig, neutronrig.Subnet{ID: blue.Subnets[0]}, neutronrig.Fields{"enable_dhcp": true})
 		server := h2.StartDHCP(t).Serve(t, blue)
-		labtest.WantReach(t, a, lab.Probe{Protocol: lab.ProtocolTCP, Addr: server.FixedIPs[0].IP, Port: 53})
+		labtest.Eventually(t, func() error { // It is refused until dnsmasq runs.
+			_, err := a.Probe(lab.Probe{Protocol: lab.ProtocolTCP, Addr: server.FixedIPs[0].IP, Port: 53})
+			return err
+		})
 		neutronrig.Update(t, rig, neutronrig.Subnet{ID: blue.Subnets[0]}, neutronrig.Fields{"enable_dhcp": false})
 	})
 	t.Run("distributed router", func(t *testing.T) {
@@ -44,7 +47,8 @@ func TestNeutronsOwnAgents(t *testing.T) {
 		rig.Connect(t, router, blue, red)
 		b := h2.Boot(t, neutronrig.Port{Network: red.ID})
 		gateway := lab.Probe{Protocol: lab.ProtocolICMP, Addr: netip.MustParseAddr("10.0.0.1")}
-		labtest.WantReach(t, a, gateway, lab.Ping(b), lab.TCP(b, 80))
+		labtest.WantReach(t, a, gateway, lab.Ping(b))
+		labtest.WantReach(t, a, lab.TCP(b, 80))
 		labtest.Get(l3.Exec("qrouter-"+router.ID, "ip", "link"))(t)
 	})
 	t.Run("trunk", func(t *testing.T) {
