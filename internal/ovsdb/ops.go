@@ -112,8 +112,9 @@ func AddBridge(root, name string, columns Row) []Operation {
 	ops, port := NewPort{Name: name, Interface: Row{"type": "internal"}}.insert()
 	row := Row{"name": name, "ports": port}
 	maps.Copy(row, columns)
-	return append(ops, Insert(BridgeTable, "bridge", row), mutate(RootTable, byUUID(root),
-		libovsdb.Mutation{Column: "bridges", Mutator: libovsdb.MutateOperationInsert, Value: Set(Ref("bridge"))}))
+	alias := "b" + hex.EncodeToString([]byte(name))
+	return append(ops, Insert(BridgeTable, alias, row), mutate(RootTable, byUUID(root),
+		libovsdb.Mutation{Column: "bridges", Mutator: libovsdb.MutateOperationInsert, Value: Set(Ref(alias))}))
 }
 
 // QueueRefs returns the value of a QoS row's queues column.

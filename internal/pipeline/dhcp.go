@@ -1,0 +1,24 @@
+package pipeline
+
+import "github.com/ovsagentd/ovsagentd/pkg/flows"
+
+// DHCPMeter bounds the requests of one port that reach the agent.
+func DHCPMeter(id uint32) flows.Meter { return flows.Meter{ID: id, Packets: true, Rate: 10, Burst: 20} }
+
+// AnswerDHCP sends a port's DHCPv4 and DHCPv6 requests, as chosen, to the agent and not to the network.
+func AnswerDHCP(port Key, meter uint32, v4, v6 bool) []flows.Flow {
+	var requests []packet
+	if v4 {
+		requests = append(requests, packet{ipv4().is()})
+	}
+	if v6 {
+		requests = append(requests, packet{ipv6().is()})
+	}
+	return DHCP.each(prioNormal, requests, port.in(regPort), flows.Limit(meter), flows.Output(flows.Controller))
+}
+
+// Sender returns the key of the port whose request this is.
+func Sender(p flows.PacketIn) Key { return Key(p.Value(regPort)) }
+
+// ToPort returns the action that sends the agent's own frame to a port.
+func ToPort(at Plug) flows.Action { return outputTagged(at.OFPort, at.Tag) }

@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Bits of ct_state, and the mark that Neutron's agent also gives a connection whose rule has gone.
+const (
+	ctNew         = 0x01
+	ctEstablished = 0x02
+	ctRelated     = 0x04
+	ctReply       = 0x08
+	ctInvalid     = 0x10
+	ctTracked     = 0x20
+
+	markDenied = 1
+)
+
+// side is one direction of the firewall.
+type side struct {
+	start, state, profile, members, rules, verdict, accepted Table
+	// remoteMAC is the field with the other end's MAC.
+	remoteMAC flows.Field
+}
+
+func sideOf(d transport.Direction) side {
+	if d == transport.Egress {
+		return side{Owned, EgressState, EgressProfile, EgressMembers, EgressRules, EgressVerdict, EgressBandwidth, flows.EthDst}
+	}
+	return side{Ingress, IngressState, IngressProfile, IngressMembers, IngressRules, IngressVerdict, IngressBandwidth, flows.EthSrc}
+}
+
+// remote returns the field with the other end's IP address.
+func (s side) remote(f family) flows.Field {
+	if s.remoteMAC == flows.EthDst {
+		return f.dst
+	}
+	return f.src
+}
+
+func connection(state uint64) flows.Match {
+	return flows.Masked(flows.CTState, state|ctTracked, state|ctTracked)
+}
+
+// alwaysReceived lists what reaches a filtered port without a rule.
+func alwaysReceived(o Options) []packet {
+	return append(o.permitted(), packet{ethertype(ethARP)},
+		icmp6(mldQuery), icmp6(routerAdvert), icmp6(neighbourSolicit), icmp6(neighbourAdvert),
+		ipv4().udp(dhcpServer, dhcpClient), ipv6().udp(dhcp6Server, dhcp6Client))
+}
+
+func firewall(o Options) []flows.Flow {
+	always, denied := flows.Match{}, flows.Eq(flows.CTMark, markDenied)
+	servers := []packet{ipv4().udp(dhcpServer, dhcpClient), ipv6().udp(dhcp6Server, dhcp6Client), icmp6(routerAdvert)}
+	discovery := []packet{icmp6(mldQuery), icmp6(routerSolicit), icmp6(neighbourSolicit)}
+	all := slices.Concat(
+		Owned.each(prioNormal, servers, always),
+		Owned.each(prioNormal, discovery, always, EgressBandwidth.next()),
+		Ingress.each(prioNormal, alwaysReceived(o), always, IngressBandwidth.next()),
+		[]flows.Flow{
+			Ingress.flow(prioHigh, flagFiltered.off()).Do(IngressBandwidth.next()),
+			Ingress.otherwise(),
+			IngressVerdict.flow(prioHighest, flows.Masked(regFlags, floodAllowed, floodAllowed)).Do(Flood.run()),
+			Commit.otherwise(),
+		},
+		sideOf(transport.Egress).fixed(), sideOf(transport.Ingress).fixed(),
+	)
+	for _, f := range families() {
+		// Committing only here, past both filters of a local pair, keeps a port from answering what it was denied.
+		// Clearing the mark lets a connection resume when its rule is back.
+		all = append(all,
+			Ingress.flow(prioLow+1, f.is(), flagTracked.on()).Do(IngressState.next()),
+			Commit.flow(prioNormal, f.is(), flagTracked.on(), connection(ctNew)).Do(flows.Commit(regVLAN, 0)),
+			Commit.flow(prioLow, f.is(), flagTracked.on(), denied).Do(flows.Commit(regVLAN, 0)))
+	}
+	return all
+}
+
+const floodAllowed = 1<<flagFlooding | 1<<flagAllowed
+
+func (s side) fixed() []flows.Flow {
+	answers := []packet{{connection(ctReply)}, {connection(ctRelated)}}
+	all := slices.Concat(
+		s.state.each(prioHigh, answers, flows.Eq(flows.CTMark, markDenied)),
+		s.state.each(prioNormal, answers, flows.Match{}, s.accepted.next()),
+		[]flows.Flow{
+			s.state.flow(prioHighest, connection(ctInvalid)),
+			s.state.otherwise(s.profile.next()),
+			s.profile.otherwise(),
+			s.members.flow(prioHighest, flagAllowed.on()),
+			s.members.otherwise(),
+			s.rules.otherwise(),
+			s.verdict.flow(prioHigh, flagAllowed.on()).Do(s.accepted.next()),
+			s.verdict.otherwise(),
+		})
+	for _, f := range families() {
+		all = append(all,
+			s.start.flow(prioLow+2, f.is(), flagStateless.on()).Do(s.profile.next()),
+			s.start.flow(prioLow, f.is()).Do(flagTracked.raise(), flows.Track(regVLAN, uint8(s.state))),
+			s.verdict.flow(prioNormal, f.is(), flagTracked.on(), connection(ctEstablished)).Do(flows.Commit(regVLAN, markDenied)))
+	}
+	return all
+}
