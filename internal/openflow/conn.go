@@ -28,6 +28,7 @@ type Conn struct {
 	timeout  time.Duration
 	handlers Handlers
 	closed   chan struct{}
+	closing  sync.Once
 
 	turn    sync.Mutex // Held for the length of an exchange.
 	nextXID uint32
@@ -50,11 +51,27 @@ func NewConn(socket net.Conn, timeout time.Duration, h Handlers) *Conn {
 	return &Conn{socket: socket, timeout: timeout, handlers: h, closed: make(chan struct{}), nextXID: 1}
 }
 
+func (c *Conn) close() {
+	c.closing.Do(func() {
+		_ = c.socket.Close()
+		close(c.closed)
+	})
+}
+
+// Closed reports whether the connection has ended.
+func (c *Conn) Closed() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
+}
+
 // Read handles incoming messages until the connection fails or ctx ends, and then closes it.
 func (c *Conn) Read(ctx context.Context) error {
-	defer close(c.closed)
-	defer c.socket.Close()
-	defer context.AfterFunc(ctx, func() { _ = c.socket.Close() })()
+	defer c.close()
+	defer context.AfterFunc(ctx, c.close)()
 	r := bufio.NewReaderSize(c.socket, 1<<16)
 	for {
 		header, err := r.Peek(headerSize)
@@ -143,7 +160,7 @@ func (c *Conn) write(data []byte) error {
 		_, err = c.socket.Write(data)
 	}
 	if err != nil {
-		_ = c.socket.Close()
+		c.close()
 		return fmt.Errorf("OpenFlow connection: %w", err)
 	}
 	return nil
@@ -220,7 +237,7 @@ func (c *Conn) extend(x *exchange, messages ...Message) error {
 	case <-c.closed:
 		return errors.New("OpenFlow connection closed")
 	case <-deadline.C:
-		_ = c.socket.Close()
+		c.close()
 		return fmt.Errorf("ovs-vswitchd gave no answer in %s", c.timeout)
 	}
 }

@@ -3,7 +3,7 @@ package pipeline
 import "github.com/ovsagentd/ovsagentd/pkg/flows"
 
 // DHCPMeter bounds the requests of one port that reach the agent.
-func DHCPMeter(id uint32) flows.Meter { return flows.Meter{ID: id, Packets: true, Rate: 10, Burst: 20} }
+func DHCPMeter() flows.Meter { return flows.Meter{Packets: true, Rate: 10, Burst: 20} }
 
 // AnswerDHCP sends a port's DHCPv4 and DHCPv6 requests, as chosen, to the agent and not to the network.
 func AnswerDHCP(port Key, meter uint32, v4, v6 bool) []flows.Flow {

@@ -128,6 +128,9 @@ type Rejection struct {
 
 func (r *Rejection) Error() string { return "the switch refused a change: " + r.Cause.Error() }
 
+// Closed reports whether the connection has ended.
+func (s *Switch) Closed() bool { return s.conn.Closed() }
+
 // Dump returns the bridge's flows, except the learned ones.
 func (s *Switch) Dump() ([]Installed, error) {
 	all, err := s.conn.Flows()

@@ -1,0 +1,166 @@
+package reconcile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/pkg/monitor"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Config describes the host. Zero values take the defaults of Neutron's agent.
+type Config struct {
+	// Host is the name that ports are bound to, and ControlPlane the kind of their source, such as "nats" or
+	// "neutron". Both are recorded on the switch, and Run refuses a host with bound ports whose record differs.
+	Host, ControlPlane string
+	// Takeover makes Run go on although that would close ports which are working.
+	Takeover bool
+
+	OVSDB monitor.Monitor
+	// RunDir holds the bridges' management sockets.
+	RunDir string
+	// RequestTimeout bounds each OpenFlow request.
+	RequestTimeout time.Duration
+
+	IntegrationBridge, TunnelBridge string
+	// PatchToTunnel is the patch port on the integration bridge, and PatchToIntegration its peer.
+	PatchToTunnel, PatchToIntegration string
+	// BridgeMappings names the bridge of each physical network.
+	BridgeMappings map[string]string
+	DatapathType   string
+	MACTableSize   int
+
+	Tunnels  Tunnels
+	Firewall Firewall
+	IGMP     IGMP
+	DHCP     DHCP
+	Guard    Guard
+	// QoS removes the limits that Neutron's agent left in OVSDB, because meters replace them.
+	QoS bool
+	// TrunkBridges wires the tbr- bridges that os-vif makes.
+	TrunkBridges bool
+
+	Log zerolog.Logger
+	// OnBind, if set, is told the time from seeing a port's interface to the switch's acknowledgement of its flows.
+	OnBind func(time.Duration)
+	// OnBatch, if set, is told how many flows each batch changed, and how long it took.
+	OnBatch func(flows int, took time.Duration)
+}
+
+// Tunnels configures br-tun, which exists only if there are Types.
+type Tunnels struct {
+	Types   []transport.NetworkType
+	LocalIP netip.Addr
+	// VXLANPort is the UDP port.
+	VXLANPort uint16
+	// MayFragment clears the outer header's DF bit, and Checksum fills in its checksum.
+	MayFragment, Checksum bool
+	// DSCP marks the outer header, unless InheritDSCP copies the inner mark.
+	DSCP        *uint8
+	InheritDSCP bool
+	// ARPResponder answers requests for known remote addresses on this host.
+	ARPResponder bool
+}
+
+// Firewall configures security groups. Anti-spoofing does not depend on it.
+type Firewall struct {
+	Disabled bool
+	// Ethertypes pass in both directions.
+	Ethertypes []uint16
+	// FilterMulticast applies ingress rules to broadcast and multicast IP.
+	FilterMulticast bool
+}
+
+// IGMP configures snooping on the integration bridge.
+type IGMP struct {
+	Snooping bool
+	// Flood sends all multicast, and FloodReports the reports, to the patch ports.
+	Flood, FloodReports bool
+	// FloodUnregistered floods the groups that nobody has joined.
+	FloodUnregistered bool
+}
+
+// DHCP configures the answers to ports whose record allows them.
+type DHCP struct {
+	ServerMAC transport.MAC
+	// Lease is negative for one without end. Renewal and Rebinding are T1 and T2.
+	Lease, Renewal, Rebinding time.Duration
+	Domain                    string
+	IPv6                      bool
+}
+
+// Guard configures the XDP program on VM devices. Where it cannot load, the agent runs without it.
+type Guard struct {
+	Enabled bool
+	// PinPath is a directory on a bpffs that lets the program outlive the process.
+	PinPath string
+	// MaxPacketsPerSecond limits each device, unless it is zero.
+	MaxPacketsPerSecond uint64
+}
+
+const defaultVXLANPort = 4789
+
+func (c Config) withDefaults() Config {
+	c.RunDir = cmp.Or(c.RunDir, "/var/run/openvswitch")
+	c.OVSDB.Endpoint = cmp.Or(c.OVSDB.Endpoint, "unix:"+c.RunDir+"/db.sock")
+	c.OVSDB.Timeout = cmp.Or(c.OVSDB.Timeout, 10*time.Second)
+	c.IntegrationBridge, c.TunnelBridge = cmp.Or(c.IntegrationBridge, "br-int"), cmp.Or(c.TunnelBridge, "br-tun")
+	c.PatchToTunnel, c.PatchToIntegration = cmp.Or(c.PatchToTunnel, "patch-tun"), cmp.Or(c.PatchToIntegration, "patch-int")
+	c.DatapathType, c.MACTableSize = cmp.Or(c.DatapathType, "system"), cmp.Or(c.MACTableSize, 50000)
+	c.Tunnels.VXLANPort = cmp.Or(c.Tunnels.VXLANPort, defaultVXLANPort)
+	return c
+}
+
+func (c Config) validate() error {
+	if c.Host == "" || c.ControlPlane == "" {
+		return errors.New("the configuration needs a Host and a ControlPlane")
+	}
+	if len(c.Tunnels.Types) > 0 && !c.Tunnels.LocalIP.IsValid() {
+		return errors.New("tunnels need a local IP address")
+	}
+	for _, t := range c.Tunnels.Types {
+		if !t.IsTunnel() {
+			return fmt.Errorf("%q is not a tunnel type", t)
+		}
+	}
+	bridges := append(slices.Collect(maps.Values(c.BridgeMappings)), c.IntegrationBridge, c.TunnelBridge)
+	slices.Sort(bridges)
+	for i := 1; i < len(bridges); i++ {
+		if bridges[i] == bridges[i-1] {
+			return fmt.Errorf("bridge %s is given two roles", bridges[i])
+		}
+	}
+	return nil
+}
+
+// serves returns why this host cannot carry a segment, or nothing if it can.
+func (c Config) serves(s transport.Segment) string {
+	const maxVLANID, maxVNI = 4094, 1<<24 - 1
+	switch s.Type {
+	case transport.Local:
+	case transport.VXLAN, transport.Geneve, transport.GRE:
+		if !slices.Contains(c.Tunnels.Types, s.Type) {
+			return fmt.Sprintf("tunnel type %s is not in agent.tunnel_types", s.Type)
+		}
+		if s.Type != transport.GRE && s.ID > maxVNI {
+			return fmt.Sprintf("%s id %d is above %d", s.Type, s.ID, maxVNI)
+		}
+	case transport.VLAN, transport.Flat:
+		if c.BridgeMappings[s.PhysicalNetwork] == "" {
+			return fmt.Sprintf("physical network %q is not in ovs.bridge_mappings", s.PhysicalNetwork)
+		}
+		if s.Type == transport.VLAN && (s.ID < 1 || s.ID > maxVLANID) {
+			return fmt.Sprintf("VLAN id %d is not from 1 to %d", s.ID, maxVLANID)
+		}
+	default:
+		return fmt.Sprintf("network type %q is not supported", s.Type)
+	}
+	return ""
+}

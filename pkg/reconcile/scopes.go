@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/pkg/events"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// scopes holds what the control plane has said. A scope is watched for as long as an owner reads it.
+type scopes struct {
+	g       *graph
+	watches map[transport.Scope]*watch
+	// news names the watches whose inbox has something.
+	news *events.Bus[*watch, struct{}]
+	// subscribe feeds deliver until stop is called.
+	subscribe func(s transport.Scope, deliver func(transport.Update)) (stop func())
+}
+
+type watch struct {
+	// cell stands for known.
+	cell
+	known   bool
+	records *table[string, transport.Record]
+	inbox   *events.Bus[string, transport.Record]
+}
+
+func (s *scopes) read(v *view, scope transport.Scope) *watch {
+	w := s.watches[scope]
+	if w == nil {
+		w = &watch{records: newTable[string, transport.Record](s.g), inbox: events.NewBus[string, transport.Record](nil)}
+		stop := s.subscribe(scope, func(u transport.Update) {
+			put := make(map[string]transport.Record, len(u.Put))
+			for _, r := range u.Put {
+				put[r.Key()] = r
+			}
+			w.inbox.Publish(events.Delta[string, transport.Record]{Snapshot: u.Snapshot, Put: put, Delete: u.Delete})
+			s.news.Put(w, struct{}{})
+		})
+		w.release = func() {
+			stop()
+			delete(s.watches, scope)
+		}
+		s.watches[scope] = w
+	}
+	v.read(&w.cell)
+	return w
+}
+
+// receive applies what has arrived.
+func (s *scopes) receive() {
+	for w := range s.news.Take().Put {
+		d := w.inbox.Take()
+		if !w.known && d.Snapshot {
+			w.known = true
+			s.g.touch(&w.cell)
+		}
+		if w.known {
+			w.records.apply(d)
+		}
+	}
+}
+
+// presence is the answer to a lookup. Only absent removes anything.
+type presence uint8
+
+const (
+	unknown presence = iota
+	absent
+	present
+)
+
+// lookup returns the record of a scope that holds at most one.
+func lookup[T transport.Record](v *view, s *scopes, kind transport.ScopeKind, id string) (T, presence) {
+	w := s.read(v, transport.Scope{Kind: kind, ID: id})
+	record, ok := w.records.at(v, id).(T)
+	switch {
+	case !w.known:
+		return record, unknown
+	case !ok:
+		return record, absent
+	}
+	return record, present
+}
+
+// subscriber returns a scopes.subscribe that watches t in goroutines which running counts.
+func subscriber(ctx context.Context, t transport.Transport, running *sync.WaitGroup, log zerolog.Logger,
+) func(transport.Scope, func(transport.Update)) func() {
+	return func(scope transport.Scope, deliver func(transport.Update)) func() {
+		ctx, stop := context.WithCancel(ctx)
+		running.Go(func() {
+			for {
+				err := t.Watch(ctx, scope, deliver)
+				if !pause(ctx, time.Second) {
+					return
+				}
+				log.Warn().Err(err).Stringer("scope", scope).Msg("a watch ended; watching again")
+			}
+		})
+		return stop
+	}
+}
+
+// pause waits for d, and reports whether ctx is still going.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return ctx.Err() == nil
+	}
+}

@@ -1,0 +1,165 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Status is the health of the agent and its switch.
+type Status struct {
+	// Synced says that every bridge has been brought up to date since the start.
+	Synced bool `json:"synced"`
+	// Awaited names the data without which the flows found at the start stay as they are.
+	Awaited        []string       `json:"awaited"`
+	OVSDBConnected bool           `json:"ovsdb_connected"`
+	OVSVersion     string         `json:"ovs_version"`
+	Bridges        []BridgeStatus `json:"bridges"`
+	// Ports counts the ports by state.
+	Ports      map[transport.State]int `json:"ports"`
+	LocalVLANs int                     `json:"local_vlans"`
+	Meters     int                     `json:"meters"`
+	// Guard is "on", "off", or "unavailable" with the reason.
+	Guard          string `json:"guard"`
+	GuardedDevices int    `json:"guarded_devices"`
+	Counts         Counts `json:"counts"`
+}
+
+// BridgeStatus is the state of one managed bridge.
+type BridgeStatus struct {
+	Name string `json:"name"`
+	// State is "in sync", "held", "missing", "disconnected", "syncing" or "failed".
+	State   string `json:"state"`
+	Problem string `json:"problem,omitempty"`
+	// Flows is the number that the agent wants there.
+	Flows int `json:"flows"`
+}
+
+// Counts are totals since the start.
+type Counts struct {
+	// Reconciles counts runs of a reconciler.
+	Reconciles uint64 `json:"reconciles"`
+	// Batches counts those that changed flows.
+	Batches     uint64 `json:"batches"`
+	FlowChanges uint64 `json:"flow_changes"`
+	OVSDBWrites uint64 `json:"ovsdb_writes"`
+	// Repairs counts the times that a bridge was found to differ and was put right.
+	Repairs uint64 `json:"repairs"`
+	// Rejections counts the batches that the switch refused, and Clashes the flows that records disagreed on.
+	Rejections   uint64 `json:"rejections"`
+	Clashes      uint64 `json:"clashes"`
+	DHCPAnswered uint64 `json:"dhcp_answered"`
+	DHCPDropped  uint64 `json:"dhcp_dropped"`
+	// The guard's verdicts on frames.
+	GuardPassed         uint64 `json:"guard_passed"`
+	GuardDroppedForeign uint64 `json:"guard_dropped_foreign_mac"`
+	GuardDroppedRate    uint64 `json:"guard_dropped_over_rate"`
+}
+
+// Port is the state of one port that is bound or plugged here.
+type Port struct {
+	ID     string          `json:"id"`
+	State  transport.State `json:"state"`
+	Reason string          `json:"reason"`
+	// The rest is empty while it is not known.
+	Network   string   `json:"network,omitempty"`
+	MAC       string   `json:"mac,omitempty"`
+	IPs       []string `json:"ips,omitempty"`
+	Device    string   `json:"device,omitempty"`
+	OFPort    uint32   `json:"ofport,omitempty"`
+	LocalVLAN uint16   `json:"local_vlan,omitempty"`
+	Revision  uint64   `json:"revision,omitempty"`
+	Timeline  Timeline `json:"timeline,omitzero"`
+}
+
+// Timeline is the story of a port's last bind. A time is zero until it has happened.
+type Timeline struct {
+	// Seen is when its Interface row arrived, and OFPort when its number did.
+	Seen   time.Time `json:"seen,omitzero"`
+	OFPort time.Time `json:"ofport,omitzero"`
+	// Acknowledged is when the switch had all its flows.
+	Acknowledged time.Time `json:"acknowledged,omitzero"`
+	// Reported is when the control plane had been told.
+	Reported time.Time `json:"reported,omitzero"`
+	// FirstPacket is the first frame that the guard passed.
+	FirstPacket time.Time `json:"first_packet,omitzero"`
+}
+
+// Status returns the agent's health. It is answered by the agent's loop, so it also shows that the loop is alive.
+func (a *Agent) Status(ctx context.Context) (Status, error) {
+	var guarded *shield
+	s, err := ask(ctx, a, func(e *engine) Status {
+		guarded = e.shield
+		return e.status()
+	})
+	if err == nil && guarded.guard != nil {
+		t := guarded.guard.Totals()
+		s.GuardedDevices = t.Devices
+		s.Counts.GuardPassed, s.Counts.GuardDroppedForeign, s.Counts.GuardDroppedRate = t.Passed, t.DroppedForeign, t.DroppedRate
+	}
+	return s, err
+}
+
+func (e *engine) status() Status {
+	s := Status{
+		Synced: e.inSync, Awaited: []string{},
+		OVSDBConnected: e.dbConnected.Load(), OVSVersion: e.system.values[struct{}{}].Version,
+		Ports:      map[transport.State]int{transport.Up: 0, transport.Waiting: 0, transport.Down: 0, transport.Failed: 0},
+		LocalVLANs: len(e.vlans.byKey), Meters: len(e.meters.values), Guard: e.shield.state, Counts: e.counts,
+	}
+	maps.Copy(s.Ports, e.states)
+	if !e.inSync {
+		s.Awaited = append(append(s.Awaited, e.awaited(needPorts)...), e.awaited(needTunnels)...)
+	}
+	s.Counts.Reconciles, s.Counts.OVSDBWrites = e.runs, e.dbWriter.commits.Load()
+	s.Counts.DHCPAnswered, s.Counts.DHCPDropped = e.dhcpServer.answered.Load(), e.dhcpServer.dropped.Load()
+	for _, l := range append([]*link{e.integration}, e.sides()...) {
+		b := BridgeStatus{Name: l.name, State: "in sync", Problem: l.problem, Flows: l.flows.Len()}
+		switch {
+		case l.row == "":
+			b.State = "missing"
+		case l.sw == nil:
+			b.State = "disconnected"
+		case l.problem != "":
+			b.State = "failed"
+		case l.phase == held:
+			b.State = "held"
+		case l.phase == unseen || l.stale || !l.synced:
+			b.State = "syncing"
+		}
+		s.Bridges = append(s.Bridges, b)
+	}
+	return s
+}
+
+// Ports returns the ports that are bound or plugged here, sorted by id.
+func (a *Agent) Ports(ctx context.Context) ([]Port, error) {
+	ports, err := ask(ctx, a, func(e *engine) []Port {
+		ports := make([]Port, 0, len(e.ledger))
+		for _, p := range e.ledger {
+			ports = append(ports, e.describe(p))
+		}
+		return ports
+	})
+	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.ID, b.ID) })
+	return ports, err
+}
+
+func (e *engine) describe(p *entry) Port {
+	port := Port{
+		ID: p.status.ID, State: p.status.State, Reason: p.status.Reason, Revision: p.status.Revision,
+		Device: p.device, OFPort: uint32(p.plug.ofport), Timeline: p.timeline,
+	}
+	if n := e.stages.nodes[port.ID]; n != nil && n.value.record.ID != "" {
+		record := n.value.record
+		port.Network, port.MAC, port.LocalVLAN = record.Network, record.MAC.String(), uint16(n.value.segment.vlan)
+		for _, ip := range record.IPs {
+			port.IPs = append(port.IPs, ip.String())
+		}
+	}
+	return port
+}
