@@ -324,11 +324,14 @@ func (b bucket) commit(ctx context.Context, writes []write, seq uint64) (uint64,
 	id := rand.Text()[:12] // It is stored with every value.
 	for i, w := range writes {
 		msg := b.message(w)
-		msg.Header.Set("Nats-Batch-Id", id)
-		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
 		if i == 0 {
 			msg.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(seq, 10))
 		}
+		if len(writes) == 1 { // A single server stages a batch on disk, which takes milliseconds.
+			return b.store(ctx, msg)
+		}
+		msg.Header.Set("Nats-Batch-Id", id)
+		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
 		if i == len(writes)-1 {
 			msg.Header.Set("Nats-Batch-Commit", "1")
 			return b.store(ctx, msg)

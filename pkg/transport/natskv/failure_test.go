@@ -243,3 +243,21 @@ func TestNoAcknowledgedApplyIsLostWithTheLeader(t *testing.T) {
 		endpoints[i].wantNothingRemoved()
 	}
 }
+
+// TestHeartbeatFindsWhatNoEventTells takes one heartbeat interval.
+func TestHeartbeatFindsWhatNoEventTells(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	c.apply(base)
+	status := must(c.js.KeyValue(t.Context(), "ovsagentd-status"))
+	must(status.PutString(t.Context(), "v1.port.h1.from-an-earlier-run", `{"state":"up"}`))
+	h := c.host("h1", "192.0.2.1")
+	port := h.watch(transport.PortScope, "a").want("a")
+	h.report(transport.PortStatus{ID: "a", State: transport.Up})
+	h.waitFresh()
+	check(t, c.stream().Purge(t.Context()))
+
+	h.waitStale("no ovsagentd store")
+	eventually(t, "[format v1.agent.h1 v1.port.h1.a v1.tunnel.h1]", func() string { return fmt.Sprint(must(status.Keys(t.Context()))) })
+	port.wantNothingRemoved()
+}
