@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
-	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/daemon"
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/internal/resource"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -34,19 +34,8 @@ func (a *app) openCloud() (*cloud, error) {
 		return nil, errors.New("this configuration's control plane is Neutron, so its resources are managed through " +
 			"Neutron's API; use 'openstack network' and 'openstack port', or 'ovsagentd ports' for this host's ports")
 	}
-	opts := natsembed.Options{
-		StateDir:        cfg.StatePath,
-		CAFile:          cfg.NATS.CAFile,
-		CertFile:        cfg.NATS.CertFile,
-		KeyFile:         cfg.NATS.KeyFile,
-		CredentialsFile: cfg.NATS.CredentialsFile,
-		NKeyFile:        cfg.NATS.NKeyFile,
-		Name:            "ovsagentd command on " + cfg.Host,
-		Log:             zerolog.Nop(),
-	}
-	if cfg.Kind() == config.KindNATS {
-		opts.URLs = []string{cfg.NATS.URL}
-	}
+	opts := daemon.NATSOptions(cfg)
+	opts.Name = "ovsagentd command on " + cfg.Host
 	conn, err := natsembed.Connect(opts)
 	switch {
 	case err != nil && cfg.Kind() == config.KindNATS:

@@ -37,6 +37,7 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.runCommand(),
 		a.applyCommand(),
 		a.deleteCommand(),
 		a.getCommand(),

@@ -92,10 +92,10 @@ type OVS struct {
 
 	// OFRequestTimeout bounds the wait for the switch's answer to an OpenFlow request.
 	OFRequestTimeout time.Duration
-	MACTableSize     int
-	// QoSMeterBandwidth asks for bandwidth limits by OpenFlow meters.
-	QoSMeterBandwidth bool
-	TrunkEnabled      bool
+	// OFListenPort is where Neutron's agent listens while it runs.
+	OFListenPort uint16
+	MACTableSize int
+	TrunkEnabled bool
 
 	IGMPSnooping          bool
 	IGMPFlood             bool

@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/natsembed"
+	"github.com/ovsagentd/ovsagentd/internal/neutron"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
+)
+
+// planeHealth is the state of either kind of control plane.
+type planeHealth struct {
+	connected, fresh bool
+	// since is when fresh last changed, and reason why it is not set.
+	since  time.Time
+	reason string
+	// undecodable counts the records or messages that could not be used.
+	undecodable uint64
+}
+
+// controlPlane is a transport that is ready to run.
+type controlPlane struct {
+	transport.Transport
+	run    func(context.Context) error
+	health func() planeHealth
+	close  func()
+}
+
+func openControlPlane(ctx context.Context, cfg *config.Config, o Options) (controlPlane, error) {
+	if cfg.Kind() != config.KindNeutron {
+		return openNATS(cfg, o)
+	}
+	cfg.Placement = cfg.ResolvePlacement(ctx)
+	t, err := neutron.New(cfg, o.Log)
+	if err != nil {
+		return controlPlane{}, err
+	}
+	return controlPlane{Transport: t, run: t.Run, close: func() {}, health: func() planeHealth {
+		h := t.Health()
+		return planeHealth{h.Connected, h.Fresh, h.Since, h.Reason, h.Skipped}
+	}}, nil
+}
+
+func openNATS(cfg *config.Config, o Options) (plane controlPlane, err error) {
+	stopServer := func() {}
+	if cfg.Kind() == config.KindEmbedded {
+		server, err := natsembed.Start(natsembed.ServerOptions{StateDir: cfg.StatePath, Log: o.Log})
+		if err != nil {
+			return plane, err
+		}
+		stopServer = func() {
+			if err := server.Close(); err != nil {
+				o.Log.Error().Err(err).Msg("the embedded NATS server did not stop cleanly")
+			}
+		}
+	}
+	options := NATSOptions(cfg)
+	options.Name, options.KeepTrying, options.Log = "ovsagentd on "+cfg.Host, true, o.Log
+	conn, err := natsembed.Connect(options)
+	if err != nil {
+		stopServer()
+		return plane, err
+	}
+	plane.close = func() {
+		conn.Close()
+		stopServer()
+	}
+	var tunnelIP netip.Addr
+	if len(cfg.Agent.TunnelTypes) > 0 {
+		tunnelIP = cfg.OVS.LocalIP
+	}
+	t, err := natskv.New(conn, natskv.Options{
+		Host: cfg.Host, TunnelIP: tunnelIP, StateDir: cfg.StatePath, AdoptStore: o.Takeover, Version: o.Version, Log: o.Log,
+	})
+	if err != nil {
+		plane.close()
+		return plane, err
+	}
+	plane.Transport, plane.run = t, t.Run
+	plane.health = func() planeHealth {
+		h := t.Health()
+		return planeHealth{h.Connected, h.Fresh, h.Since, h.Reason, uint64(max(h.Undecodable, 0))}
+	}
+	return plane, nil
+}

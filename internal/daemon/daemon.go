@@ -1,0 +1,71 @@
+// Package daemon assembles the running agent from a configuration.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/guard"
+	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
+)
+
+// Options is what the command line adds to the configuration.
+type Options struct {
+	// Takeover accepts a host whose ports were bound under another configuration.
+	Takeover bool
+	Version  string
+	Log      zerolog.Logger
+}
+
+// Run is the daemon. It returns nil when ctx ends, and leaves the switch forwarding.
+func Run(ctx context.Context, cfg *config.Config, o Options) error {
+	settings, err := agentConfig(cfg)
+	if err != nil {
+		return err
+	}
+	settings.Takeover, settings.Log = o.Takeover, o.Log
+	unlock, err := lockSwitch(cfg.OVS.RunDir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// A wrong configuration is refused before the control plane hears of it. If OVSDB is not up yet, the agent makes
+	// the same check when it is.
+	onSwitch, _ := reconcile.Check(ctx, settings)
+	if err := errors.Join(append(hostObstacles(cfg), onSwitch...)...); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(cfg.StatePath, 0o750); err != nil {
+		return fmt.Errorf("%w; set state_path to a directory that this user can write", err)
+	}
+	if !cfg.Guard.Enabled {
+		if err := guard.Purge(cfg.Guard.PinPath); err != nil {
+			o.Log.Debug().Err(err).Msg("could not remove the pinned guard")
+		}
+	}
+
+	plane, err := openControlPlane(ctx, cfg, o)
+	if err != nil {
+		return err
+	}
+	defer plane.close()
+	agent, err := reconcile.New(settings, plane)
+	if err != nil {
+		return err
+	}
+	o.Log.Info().Str("version", o.Version).Str("host", cfg.Host).Str("control_plane", string(cfg.Kind())).Msg("starting")
+	g, running := errgroup.WithContext(ctx)
+	g.Go(func() error { return plane.run(running) })
+	g.Go(func() error { return agent.Run(running) })
+	if err := g.Wait(); ctx.Err() == nil {
+		return err
+	}
+	o.Log.Info().Msg("stopped; the flows stay in place")
+	return nil
+}
