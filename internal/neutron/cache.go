@@ -194,7 +194,8 @@ func (c *cache) store(o object) *entry {
 	return e
 }
 
-// settle applies the result of a pull for answers that began at the given time. What was learned since then wins.
+// settle applies the result of a pull for answers that began at the given time, after the last gap. What was
+// learned since then wins.
 func (c *cache) settle(answers []*answer, began tick, objects []object) {
 	found := make(map[ref]bool, len(objects))
 	for _, o := range objects {
@@ -211,9 +212,7 @@ func (c *cache) settle(answers []*answer, began tick, objects []object) {
 			}
 		}
 		a.known, a.asOf = true, began
-		if began > c.gapAt {
-			c.setStale(a, false)
-		}
+		c.setStale(a, false)
 	}
 }
 

@@ -94,6 +94,8 @@ type port struct {
 	// replicas has the status of a distributed router's interface on each of its hosts.
 	replicas map[string]string
 	levels   []level
+	// rebinding says that levels and vifType are carried over from an earlier revision.
+	rebinding bool
 }
 
 // level is one step of a hierarchical binding. A host's deepest level has the segment that its switch uses.
@@ -210,7 +212,7 @@ func (p *port) bridging(previous *port) *port {
 		return p
 	}
 	bridged := *p
-	bridged.levels, bridged.vifType = previous.levels, previous.vifType
+	bridged.levels, bridged.vifType, bridged.rebinding = previous.levels, previous.vifType, true
 	return &bridged
 }
 
@@ -237,7 +239,9 @@ func (p *port) segmentOn(host string) (transport.Segment, bool) {
 	return best.segment, true
 }
 
-// boundTo reports whether the server takes host's word for the port's status.
+// heeds reports whether the server would now take host's word for the port's status.
+func (p *port) heeds(host string) bool { return p.boundTo(host) && !p.rebinding }
+
 func (p *port) boundTo(host string) bool {
 	if p.owner == ownerDVR {
 		_, ok := p.replicas[host]

@@ -94,8 +94,11 @@ func (m *model) slot(p *pull) *int {
 
 func (m *model) pullSucceeded(p *pull, objects []object) {
 	*m.slot(p)--
-	if p.kind == serverAlive && p.began < m.cache.gapAt {
-		p.answers[0].pulling = false
+	if p.began < m.cache.gapAt {
+		// The push that corrects this result may be among the lost. The gap has made the answers due again.
+		for _, a := range p.answers {
+			a.pulling = false
+		}
 		return
 	}
 	m.cache.settle(p.answers, p.began, objects)

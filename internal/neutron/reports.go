@@ -190,7 +190,7 @@ func (m *model) nextLink(id string, r *portReport) link {
 		}
 		return linkUnknown
 	}
-	bound := p.boundTo(m.host)
+	bound := p.heeds(m.host)
 	agrees := bound && (p.statusOn(m.host) == statusActive) == (r.want == linkUp)
 	switch {
 	case r.told == linkUnknown && (agrees || !bound && r.want == linkDown):
@@ -230,14 +230,14 @@ func (m *model) carriesRefresh(id string, r *portReport, f *floodReport) bool {
 		return false
 	}
 	p, _ := m.cache.port(id)
-	return p != nil && (p.boundTo(m.host) || p.mayBeReplicated())
+	return p != nil && (p.heeds(m.host) || p.mayBeReplicated())
 }
 
 func (m *model) send(call *statusCall, id string) {
 	r := m.reports.ports[id]
 	r.sending, r.told, r.bounce = true, r.next(), false
 	if p, _ := m.cache.port(id); p != nil {
-		r.revision, r.bound = p.revision, p.boundTo(m.host)
+		r.revision, r.bound = p.revision, p.heeds(m.host)
 	}
 	call.began = m.cache.now()
 	if r.told == linkUp {

@@ -199,10 +199,10 @@ func TestTrunkStatusFollowsItsBindings(t *testing.T) {
 	w.commit(child)
 	wantEqual(t, only[transport.Port](t, w.known(transport.PortScope, "p11")).Parent, "p10")
 
-	// The port's push overtakes the one that says why it was unbound.
+	// The port's push overtakes the one that says why it was unbound. The server has put the trunk down.
 	w.save(trunkOf())
 	w.commit(child.next(unbound))
-	w.wantSent()
+	w.wantSent("trunk ACTIVE")
 	wantEqual(t, len(only[transport.Trunk](t, trunk).Subports), 0)
 }
 

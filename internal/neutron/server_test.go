@@ -86,12 +86,12 @@ func down(p nr.Port) transport.PortStatus {
 	return transport.PortStatus{ID: p.ID, State: transport.Down}
 }
 
-// idle waits until the transport has nothing left to tell the server.
-func (a *agent) idle(t *testing.T) {
+// settled waits until the transport has nothing left to tell the server about p.
+func (a *agent) settled(t *testing.T, p nr.Port) {
 	labtest.Eventually(t, func() error {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if len(a.model.reports.dirty) > 0 {
+		if _, dirty := a.model.reports.dirty[p.ID]; dirty {
 			return errors.New("statuses are still being reported")
 		}
 		return nil
@@ -193,7 +193,7 @@ func (c cloud) testPort(t *testing.T) {
 	before := nr.Show(t, c.Rig, p).Revision
 	c.h1.report(t, down(p))
 	c.h1.report(t, up(p))
-	c.h1.idle(t)
+	c.h1.settled(t, p)
 	if after := nr.Show(t, c.Rig, p); after.Status != "ACTIVE" || after.Revision != before+2 {
 		t.Errorf("a re-plug at revision %d left the port %s at %d", before, after.Status, after.Revision)
 	}
@@ -246,7 +246,6 @@ func (c cloud) testMigration(t *testing.T) {
 	target.awaitKeys(t, p.ID)
 	seenBySource.awaitKeys(t, "peer/192.0.2.2")
 	c.h2.report(t, up(p))
-	c.WaitStatus(t, "ACTIVE", p.ID)
 	source.until(t, func() bool {
 		if slices.ContainsFunc(source.updates, func(u transport.Update) bool { return len(u.Delete) > 0 }) {
 			t.Error("the source lost the port before the VM had left")
@@ -349,7 +348,7 @@ func (c cloud) testRestart(t *testing.T) {
 	first.stop()
 
 	found := labtest.Get(Probe(t.Context(), cfg))(t)
-	wantEqual(t, []any{found.ServerAlive, found.Ports, len(found.Versions), found.Warnings}, []any{true, 1, 4, []string{}})
+	wantEqual(t, []any{found.ServerAlive, found.Ports, len(found.Versions), found.Warnings}, []any{true, 1, 5, []string{}})
 	c.h2.watch(transport.EndpointsScope, net.ID).awaitKeys(t, "endpoint/"+local.MAC.String(), "peer/192.0.2.3")
 
 	second := startAgent(t, cfg)

@@ -76,10 +76,12 @@ type subportBinder struct {
 type trunkReport struct {
 	parent string
 	state  transport.State
-	// told is the status that the server has, as far as is known. Binding a subport changes it.
-	told    string
-	sending bool
-	retry   backoff
+	// told is the status that the server has, as far as is known. Adding, binding or removing a subport changes it.
+	told string
+	// pulledAt is the last pull of the trunk that told has been checked against.
+	pulledAt tick
+	sending  bool
+	retry    backoff
 }
 
 func (w *trunkWork) gap() {
@@ -200,6 +202,11 @@ func (m *model) nextTrunkCalls(clock *alarm) []*trunkCall {
 		b := m.subports[r.parent]
 		if r.sending || b != nil && (b.sending || b.pending && b.retry.failures == 0) {
 			continue
+		}
+		if e := m.cache.entries[ref{resTrunk, id}]; b != nil && e != nil && e.pulledAt > r.pulledAt {
+			if r.pulledAt = e.pulledAt; b.trunk.status != r.told {
+				r.told = ""
+			}
 		}
 		switch status := m.trunkStatus(r, b); {
 		case status == "" || status == r.told:

@@ -159,8 +159,11 @@ func (h *Host) startService(t testing.TB, program, agentType string, settings []
 	dir := filepath.Join(h.Dir, "services")
 	labtest.Must(t, os.MkdirAll(dir, 0o700))
 	wrapper := filepath.Join(dir, program)
-	// The userspace datapath loses an internal port that moves into a namespace, so the agents use veths.
-	writeINI(t, wrapper+".ini", append([]string{"interface_driver=openvswitch", "ovs_use_veth=true"}, settings...))
+	// The userspace datapath loses an internal port that moves into a namespace, so the agents use veths. Told of
+	// that datapath, they turn off the checksum offload that it cannot complete.
+	writeINI(t, wrapper+".ini", append([]string{
+		"interface_driver=openvswitch", "ovs_use_veth=true", "ovs.datapath_type=netdev",
+	}, settings...))
 	// Hosts name their namespaces alike, so each agent gets a /run/netns of its own.
 	writeScript(t, wrapper, fmt.Sprintf(
 		`exec unshare --mount sh -ec 'mount -t tmpfs tmpfs /run/netns; mount --make-shared /run/netns; exec "$@"' - %s "$@"`, program))
@@ -185,9 +188,7 @@ func (s *Service) Serve(t testing.TB, n Network) Port {
 		if len(ports) == 0 {
 			return errors.Join(errors.New("the DHCP agent has no active port on the network"), refusal)
 		}
-		// The userspace datapath does not fill in offloaded checksums.
-		_, err := s.Exec("qdhcp-"+n.ID, "ethtool", "--offload", "ns-"+ports[0].ID[:11], "tx", "off")
-		return err
+		return nil
 	})
 	return ports[0]
 }
