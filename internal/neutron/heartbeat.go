@@ -80,7 +80,7 @@ func newAgentState(cfg *config.Config, host transport.HostStatus) agentState {
 func (t *Transport) setHost(h transport.HostStatus) {
 	if h.SwitchUp != t.host.SwitchUp ||
 		!slices.Equal(h.DatapathTypes, t.host.DatapathTypes) || !slices.Equal(h.InterfaceTypes, t.host.InterfaceTypes) {
-		t.starting = t.starting || !h.SwitchUp
+		t.starting, t.silent = t.starting || !h.SwitchUp, t.silent && h.SwitchUp
 		wake(t.beat)
 	}
 	t.host = h

@@ -170,6 +170,8 @@ func TestRealServer(t *testing.T) {
 		}
 	})
 	t.Run("partition", c.testPartition)
+	t.Run("agent deleted", c.testAgentDeleted)
+	t.Run("broker restart", c.testBrokerRestart)
 }
 
 func (c cloud) testPort(t *testing.T) {
@@ -430,4 +432,38 @@ func (c cloud) testPartition(t *testing.T) {
 	await(t, group, g.ID, func(r transport.Group) bool { return len(r.Rules) == 2 })
 	health(true)
 	wantEqual(t, len(nr.List[nr.Agent](t, c.Rig, "host=h4")), 0) // Its switch was never up.
+}
+
+// testAgentDeleted has an operator delete the agent, which takes its DVR MAC with it.
+func (c cloud) testAgentDeleted(t *testing.T) {
+	a := join(t, c.Rig, agentConfig(t, c.Rig, "h5", "192.0.2.5", "agent.report_interval=1"))
+	host := a.watch(transport.HostScope, "")
+	old := await[transport.RouterMAC](t, host, "router/local", nil)
+	record := nr.List[nr.Agent](t, c.Rig, "host=h5")[0]
+	wantEqual(t, record.Configurations["tunneling_ip"], any("192.0.2.5"))
+	c.Delete(t, record)
+	now := await(t, host, "router/local", func(r transport.RouterMAC) bool { return r != old })
+	await[transport.RouterMAC](t, c.h1.watch(transport.HostScope, ""), "router/"+now.MAC.String(), nil)
+}
+
+// testBrokerRestart loses every queue, with a report and a pull waiting in them.
+func (c cloud) testBrokerRestart(t *testing.T) {
+	net := c.Network(t, transport.VXLAN)
+	p := c.bind(t, "h1", nr.Port{Network: net.ID})
+	port := c.h1.watch(transport.PortScope, p.ID)
+	port.awaitKeys(t, p.ID)
+	resume := c.PauseServer(t)
+	c.h1.report(t, up(p))
+	network := c.h2.watch(transport.NetworkScope, net.ID)
+	c.StopBroker()
+	c.StartBroker(t)
+	resume()
+
+	network.awaitKeys(t, net.ID)
+	c.WaitStatus(t, "ACTIVE", p.ID)
+	nr.Update(t, c.Rig, p, nr.Fields{"admin_state_up": false})
+	await(t, port, p.ID, func(r transport.Port) bool { return !r.AdminUp })
+	port.until(t, func() bool {
+		return !slices.ContainsFunc(port.updates, func(u transport.Update) bool { return len(u.Delete) > 0 })
+	})
 }
