@@ -44,6 +44,8 @@ func (a *app) commands() []*cobra.Command {
 		a.waitCommand(),
 		a.plugCommand(),
 		a.unplugCommand(),
+		a.statusCommand(),
+		a.portsCommand(),
 		a.demoCommand(),
 		a.configCommand(),
 		a.versionCommand(),

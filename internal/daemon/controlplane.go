@@ -3,8 +3,8 @@ package daemon
 import (
 	"context"
 	"net/netip"
-	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/internal/neutron"
@@ -12,21 +12,11 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
-// planeHealth is the state of either kind of control plane.
-type planeHealth struct {
-	connected, fresh bool
-	// since is when fresh last changed, and reason why it is not set.
-	since  time.Time
-	reason string
-	// undecodable counts the records or messages that could not be used.
-	undecodable uint64
-}
-
 // controlPlane is a transport that is ready to run.
 type controlPlane struct {
 	transport.Transport
 	run    func(context.Context) error
-	health func() planeHealth
+	health func() admin.ControlPlane
 	close  func()
 }
 
@@ -39,9 +29,9 @@ func openControlPlane(ctx context.Context, cfg *config.Config, o Options) (contr
 	if err != nil {
 		return controlPlane{}, err
 	}
-	return controlPlane{Transport: t, run: t.Run, close: func() {}, health: func() planeHealth {
+	return controlPlane{Transport: t, run: t.Run, close: func() {}, health: func() admin.ControlPlane {
 		h := t.Health()
-		return planeHealth{h.Connected, h.Fresh, h.Since, h.Reason, h.Skipped}
+		return admin.ControlPlane{Connected: h.Connected, Fresh: h.Fresh, Since: h.Since, Reason: h.Reason, Undecodable: h.Skipped}
 	}}, nil
 }
 
@@ -81,9 +71,11 @@ func openNATS(cfg *config.Config, o Options) (plane controlPlane, err error) {
 		return plane, err
 	}
 	plane.Transport, plane.run = t, t.Run
-	plane.health = func() planeHealth {
+	plane.health = func() admin.ControlPlane {
 		h := t.Health()
-		return planeHealth{h.Connected, h.Fresh, h.Since, h.Reason, uint64(max(h.Undecodable, 0))}
+		return admin.ControlPlane{
+			Connected: h.Connected, Fresh: h.Fresh, Since: h.Since, Reason: h.Reason, Undecodable: uint64(max(h.Undecodable, 0)),
+		}
 	}
 	return plane, nil
 }

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/guard"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
@@ -44,6 +46,11 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err := os.MkdirAll(cfg.StatePath, 0o750); err != nil {
 		return fmt.Errorf("%w; set state_path to a directory that this user can write", err)
 	}
+	socket, err := admin.Listen(ctx, cfg.StatePath)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = socket.Close() }()
 	if !cfg.Guard.Enabled {
 		if err := guard.Purge(cfg.Guard.PinPath); err != nil {
 			o.Log.Debug().Err(err).Msg("could not remove the pinned guard")
@@ -63,9 +70,26 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return plane.run(running) })
 	g.Go(func() error { return agent.Run(running) })
+	status := statusOf(cfg, o, agent, plane)
+	g.Go(func() error { return admin.Serve(running, socket, admin.Handler(agent, status), o.Log) })
 	if err := g.Wait(); ctx.Err() == nil {
 		return err
 	}
 	o.Log.Info().Msg("stopped; the flows stay in place")
 	return nil
+}
+
+// statusOf returns the source of everything that the daemon says about its health.
+func statusOf(cfg *config.Config, o Options, agent *reconcile.Agent, plane controlPlane) func(context.Context) (admin.Status, error) {
+	fixed := admin.Status{Host: cfg.Host, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
+	kind := string(cfg.Kind())
+	return func(ctx context.Context) (s admin.Status, err error) {
+		s = fixed
+		if s.Status, err = agent.Status(ctx); err != nil {
+			return s, err
+		}
+		s.ControlPlane = plane.health()
+		s.ControlPlane.Kind = kind
+		return s.Judged(), nil
+	}
 }
