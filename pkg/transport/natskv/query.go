@@ -257,13 +257,9 @@ func (p *Publisher) portStates(ctx context.Context, tx *txn, m marker, refs []Re
 	return states, nil
 }
 
-// revisions returns all that the report reflects. A trunk that it does not name counts as seen absent.
+// revisions returns all that the report reflects.
 func (r portReport) revisions(port string) []usedRevision {
 	all := append([]usedRevision{{Ref{KindPort, port}, r.Revision}}, r.Uses...)
-	trunk := Ref{KindTrunk, port}
-	if !slices.ContainsFunc(all, func(u usedRevision) bool { return u.Ref == trunk }) {
-		all = append(all, usedRevision{Ref: trunk})
-	}
 	return slices.DeleteFunc(all, func(u usedRevision) bool { return !u.isValid() })
 }
 
@@ -334,9 +330,6 @@ func (j judge) doubtRevisions(host, port string, r portReport) string {
 			what := u.String()
 			if u.Kind == KindTrunk {
 				what = "the trunk of port " + u.ID
-			}
-			if r.State != transport.Up && u.Kind != KindPort && u.Revision == 0 {
-				continue // A port that is closed has not read all that it would use.
 			}
 			return fmt.Sprintf("host %s has not applied the latest change to %s", host, what)
 		}

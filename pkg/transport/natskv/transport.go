@@ -156,6 +156,9 @@ func (t *Transport) fault() error {
 }
 
 func (t *Transport) setFault(s side, err error) {
+	if s == desiredSide && err != nil {
+		t.view.setCurrent(false)
+	}
 	t.mu.Lock()
 	before := t.fault()
 	t.faults[s] = err
@@ -165,9 +168,6 @@ func (t *Transport) setFault(s side, err error) {
 	}
 	t.mu.Unlock()
 
-	if s == desiredSide && err != nil {
-		t.view.setCurrent(false)
-	}
 	if s == statusSide && (err == nil || errors.Is(err, ErrNoStore)) {
 		t.reporter.verify()
 	}

@@ -298,8 +298,16 @@ func TestWaitNeedsTheCurrentRevisionOfEverything(t *testing.T) {
 	h.report(status(transport.Up, ""))
 	check(t, c.Wait(t.Context(), "a"))
 
-	c.apply(`{'trunks': [{'id': 't', 'port': 'a'}]}`)
-	c.wantNotUp("a", "the trunk of port a")
+	c.apply(`{'trunks': [{'id': 't', 'port': 'a', 'subports': [{'port': 'b', 'vlan': 1}]}]}`)
+	trunk := single[transport.Trunk](h.watch(transport.TrunkScope, "a"))
+	subport := await(h.watch(transport.PortScope, "b"), func(p transport.Port) bool { return p.Parent == "a" })
+	h.report(transport.PortStatus{
+		ID: "b", State: transport.Up, Revision: subport.Revision,
+		Uses: []transport.Version{{Scope: transport.Scope{Kind: transport.TrunkScope, ID: "a"}, Revision: trunk.Revision}},
+	})
+	check(t, c.Wait(t.Context(), "a", "b"))
+	c.apply(`{'trunks': [{'id': 't', 'port': 'a', 'subports': [{'port': 'b', 'vlan': 2}]}]}`)
+	c.wantNotUp("b", "the trunk of port a")
 	c.apply(`{'ports': [{'id': 'a', 'network': 'blue', 'host': 'h1', 'mac': 'fa:16:3e:00:00:01', 'admin_up': false}]}`)
 	c.wantNotUp("a", "the latest change to port a")
 	c.apply(`{'ports': [{'id': 'a', 'network': 'blue', 'mac': 'fa:16:3e:00:00:01'}]}`)
