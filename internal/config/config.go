@@ -77,7 +77,7 @@ type OVS struct {
 	LocalIP netip.Addr
 	// BridgeMappings maps each physical network to its bridge.
 	BridgeMappings map[string]string
-	// DatapathType is "system" or "netdev".
+	// DatapathType is "system", "netdev" or "dummy".
 	DatapathType       string
 	VhostUserSocketDir string
 	// RunDir holds the bridges' management sockets. It comes from OVS_RUNDIR.
