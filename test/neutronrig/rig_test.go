@@ -51,16 +51,16 @@ func TestNeutronsOwnAgents(t *testing.T) {
 		labtest.WantReach(t, a, lab.TCP(b, 80))
 		labtest.Get(l3.Exec("qrouter-"+router.ID, "ip", "link"))(t)
 	})
-	t.Run("server restart", func(t *testing.T) {
-		rig.StopServer()
-		rig.StartServer(t)
-		rig.WaitStatus(t, "ACTIVE", a.Port)
-	})
 	t.Run("trunk", func(t *testing.T) {
 		parent := neutronrig.Create(t, rig, neutronrig.Port{Network: red.ID})
 		child := neutronrig.Create(t, rig, neutronrig.Port{Network: blue.ID})
 		trunk := neutronrig.Trunk{Parent: parent.ID, Subports: []neutronrig.Subport{neutronrig.Tagged(child, 10)}}
 		vm := h2.BootTrunk(t, neutronrig.Create(t, rig, trunk))
 		labtest.WantReach(t, a, lab.Ping(labtest.Get(vm.AddVLAN(10, rig.VMConfig(t, child)))(t)))
+	})
+	t.Run("server restart", func(t *testing.T) {
+		rig.StopServer()
+		rig.StartServer(t)
+		rig.WaitStatus(t, "ACTIVE", a.Port)
 	})
 }
