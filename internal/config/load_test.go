@@ -243,7 +243,7 @@ func TestLoadNamesEachFault(t *testing.T) {
 		"just words":                        {"a.yaml:1: expected settings"},
 		"log_level: loud\nguard: {x: 1}":    {"a.yaml:2: guard.x: unknown", `a.yaml:1: log_level: "loud" is not one of debug,`},
 		"agent: {report_interval: 30s}":     {"without a unit"},
-		"nats: {replicas: 9}":               {`nats.replicas: "9" is out of range; give 1 to 5`},
+		"nats: {replicas: 9}":               {`nats.replicas: "9" is out of range; give 0 to 5`},
 		"transport_url: ''":                 {"transport_url: is not a control plane"},
 		"transport_url: nats://":            {"each server needs a host"},
 		"\"\\e[2J\": 1":                     {`\x1b[2j: unknown option`},

@@ -208,7 +208,7 @@ func (c *Config) ownOptions() []option {
 			honoured("ca_file", text(&n.CAFile), "", "The authority of the servers' certificates."),
 			honoured("cert_file", text(&n.CertFile), "", "The client certificate."),
 			honoured("key_file", text(&n.KeyFile), "", "Its private key."),
-			honoured("replicas", integer(&n.Replicas, 1, 5), "1", "Copies of each bucket when it is created, 1 to 5."),
+			honoured("replicas", integer(&n.Replicas, 0, 5), "0", "Copies of each bucket, up to 5. 0 keeps the present number, or makes one."),
 		),
 		inSection("metrics",
 			honoured("listen", checkedText(&c.Metrics.Listen, parseListen), "", "HOST:PORT of /metrics, /healthz and /readyz. Unset is off."),

@@ -64,7 +64,8 @@ func openNATS(cfg *config.Config, o Options) (plane controlPlane, err error) {
 		tunnelIP = cfg.OVS.LocalIP
 	}
 	t, err := natskv.New(conn, natskv.Options{
-		Host: cfg.Host, TunnelIP: tunnelIP, StateDir: cfg.StatePath, AdoptStore: o.Takeover, Version: o.Version, Log: o.Log,
+		Host: cfg.Host, TunnelIP: tunnelIP, StateDir: cfg.StatePath, AdoptStore: o.Takeover,
+		Replicas: cfg.NATS.Replicas, Version: o.Version, Log: o.Log,
 	})
 	if err != nil {
 		plane.close()

@@ -14,6 +14,7 @@ type outcome struct {
 	edits  map[*owner]edit
 	ports  map[string]portReport
 	trunks map[string]transport.TrunkStatus
+	groups map[string]uint64
 	leases []*lease
 	// zones have been handed out, and may still hold their last network's connections.
 	zones []uint16
@@ -45,6 +46,10 @@ func (e *engine) gather() {
 			status = transport.TrunkStatus{ID: id, State: transport.Down, Reason: "its parent port is not plugged"}
 		}
 		overlay(&e.next.trunks, id, status)
+	}
+	for id := range e.groupRevisions.takeDirty() {
+		revision, _ := e.groupRevisions.one(id)
+		overlay(&e.next.groups, id, revision)
 	}
 	for _, number := range e.vlans.fresh {
 		if !slices.Contains(e.next.zones, uint16(number)) {
@@ -236,6 +241,9 @@ func (e *engine) refused(s *step, now time.Time) {
 // publish acts on what the switch has acknowledged.
 func (e *engine) publish(o outcome, now time.Time) {
 	e.dbWriter.submit(o.edits)
+	for id, revision := range o.groups {
+		e.reporter.group(id, revision)
+	}
 	for _, report := range o.ports {
 		e.record(report, now)
 	}

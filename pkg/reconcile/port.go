@@ -139,15 +139,22 @@ func (r *reconciler) open(v *view, s stage, at attachment) {
 	}
 }
 
-// versions returns the revisions of the network and the groups that are in force for a port.
+// versions returns the revision of the network that is in force for a port, and names its groups.
 func (r *reconciler) versions(v *view, s stage) []transport.Version {
 	uses := []transport.Version{version(transport.NetworkScope, s.network.ID, s.network.Revision)}
 	if s.wire.Filtered {
 		for _, id := range profileOf(s.record.Groups).groups() {
-			uses = append(uses, version(transport.GroupScope, id, r.groups.get(v, id).record.Revision))
+			r.groupReports.get(v, id)
+			uses = append(uses, version(transport.GroupScope, id, 0))
 		}
 	}
 	return uses
+}
+
+// reconcileGroupReport reports a group's revision once for all its ports.
+func (r *reconciler) reconcileGroupReport(v *view, id string, _ struct{}) struct{} {
+	r.groupRevisions.offer(v, id, r.groups.get(v, id).record.Revision)
+	return struct{}{}
 }
 
 func version(kind transport.ScopeKind, id string, revision uint64) transport.Version {

@@ -58,6 +58,8 @@ type reconciler struct {
 	leases   *derived[string, string]
 	shapers  *derived[*link, string]
 
+	groupReports *derived[string, struct{}]
+
 	// What owners tell each other.
 	plugs      *offers[string, device]            // By port: the devices that claim to be it.
 	wires      *offers[transport.Segment, string] // The networks that want each segment.
@@ -67,12 +69,13 @@ type reconciler struct {
 	qosUsers   *offers[string, struct{}] // By QoS row.
 
 	// What owners tell the engine.
-	missing     *offers[need, string]
-	meters      *offers[uint32, flows.Meter]
-	reports     *offers[string, portReport]
-	trunkStates *offers[string, transport.TrunkStatus]
-	senders     *offers[string, sender] // By device.
-	dhcpClients *offers[pipeline.Key, dhcpClient]
+	missing        *offers[need, string]
+	meters         *offers[uint32, flows.Meter]
+	reports        *offers[string, portReport]
+	trunkStates    *offers[string, transport.TrunkStatus]
+	groupRevisions *offers[string, uint64]
+	senders        *offers[string, sender] // By device.
+	dhcpClients    *offers[pipeline.Key, dhcpClient]
 }
 
 // need is a kind of data without which a bridge that was found with flows must stay as it is.
@@ -115,6 +118,7 @@ func newReconciler(cfg Config) *reconciler {
 	r.policies = newDerived(g, "QoS of port", r.reconcilePolicy)
 	r.leases = newDerived(g, "DHCP of port", r.reconcileDHCP)
 	r.shapers = newDerived(g, "queues of bridge", r.reconcileShaper)
+	r.groupReports = newDerived(g, "status of security group", r.reconcileGroupReport)
 
 	r.plugs, r.wires = newOffers[string, device](g), newOffers[transport.Segment, string](g)
 	r.trunks, r.qosUsers = newOffers[string, trunkPatches](g), newOffers[string, struct{}](g)
@@ -124,6 +128,7 @@ func newReconciler(cfg Config) *reconciler {
 	r.meters = newOffers[uint32, flows.Meter](g).tracked()
 	r.reports = newOffers[string, portReport](g).tracked()
 	r.trunkStates = newOffers[string, transport.TrunkStatus](g).tracked()
+	r.groupRevisions = newOffers[string, uint64](g).tracked()
 	r.senders = newOffers[string, sender](g).tracked()
 	r.dhcpClients = newOffers[pipeline.Key, dhcpClient](g).tracked()
 	return r

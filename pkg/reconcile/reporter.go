@@ -27,6 +27,7 @@ type reporter struct {
 	hostDirty bool
 	ports     map[string]portNews
 	trunks    map[string]transport.TrunkStatus
+	groups    map[string]transport.Version
 }
 
 // portNews is what the control plane has not yet been told of a port.
@@ -63,6 +64,10 @@ func (r *reporter) port(s transport.PortStatus, ended bool) {
 
 func (r *reporter) trunk(s transport.TrunkStatus) { r.update(func() { overlay(&r.trunks, s.ID, s) }) }
 
+func (r *reporter) group(id string, revision uint64) {
+	r.update(func() { overlay(&r.groups, id, version(transport.GroupScope, id, revision)) })
+}
+
 func (r *reporter) setHost(h transport.HostStatus) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,9 +81,9 @@ func (r *reporter) setHost(h transport.HostStatus) {
 func (r *reporter) take() (s transport.Status, taken map[string]portNews, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s = transport.Status{Host: r.host, Trunks: slices.Collect(maps.Values(r.trunks))}
-	taken, ok = r.ports, r.hostDirty || len(r.ports)+len(r.trunks) > 0
-	r.ports, r.trunks, r.hostDirty = nil, nil, false
+	s = transport.Status{Host: r.host, Trunks: slices.Collect(maps.Values(r.trunks)), Groups: slices.Collect(maps.Values(r.groups))}
+	taken, ok = r.ports, r.hostDirty || len(r.ports)+len(r.trunks)+len(r.groups) > 0
+	r.ports, r.trunks, r.groups, r.hostDirty = nil, nil, nil, false
 	for id, news := range taken {
 		if news.closed == nil || reflect.DeepEqual(*news.closed, news.latest) {
 			s.Ports = append(s.Ports, news.latest)
@@ -108,6 +113,11 @@ func (r *reporter) giveBack(s transport.Status, taken map[string]portNews, faile
 	for _, t := range s.Trunks {
 		if _, later := r.trunks[t.ID]; !later && failed(t.ID) {
 			overlay(&r.trunks, t.ID, t)
+		}
+	}
+	for _, g := range s.Groups {
+		if _, later := r.groups[g.Scope.ID]; !later && failed(g.Scope.ID) {
+			overlay(&r.groups, g.Scope.ID, g)
 		}
 	}
 	r.hostDirty = true

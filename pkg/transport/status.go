@@ -23,6 +23,8 @@ type Status struct {
 	// cover every port. A re-plugged port is Down in one Report and Up in a later one.
 	Ports  []PortStatus
 	Trunks []TrunkStatus
+	// Groups holds the security groups whose revision in force changed. Zero says that no port uses one any more.
+	Groups []Version
 }
 
 // HostStatus is the health of the agent and its switch.
@@ -31,6 +33,8 @@ type HostStatus struct {
 	SwitchUp bool
 	// Synced says that the first complete state has been written to the switch.
 	Synced bool
+	// Blank says that the agent found no working port, so that an empty control plane would close none.
+	Blank bool
 	// PortsUp counts the ports that are Up.
 	PortsUp int
 	// DatapathTypes and InterfaceTypes are what the switch supports.
@@ -50,7 +54,8 @@ type PortStatus struct {
 	Gone bool
 	// Revision is that of the Port record which this state reflects, or zero if there is none.
 	Revision uint64
-	// Uses has the revisions of the Network, Groups, QoSPolicy and Trunk which this state reflects.
+	// Uses has the revisions of the Network, Groups, QoSPolicy and Trunk which this state reflects. A group's is zero
+	// if it is left to Status.Groups, so that editing a rule does not report every port again.
 	Uses []Version
 }
 

@@ -78,6 +78,8 @@ func agentKey(host string) string { return key("agent", host) }
 
 func tunnelKey(host string) string { return key("tunnel", host) }
 
+func groupStatusKey(host, group string) string { return key("group", host, group) }
+
 func portStatusKey(host, port string) string { return key("port", host, port) }
 
 // placement is where a trunk, or one of its subports, follows the parent port to.

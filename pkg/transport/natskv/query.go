@@ -180,7 +180,7 @@ func (p *Publisher) ForgetAgent(ctx context.Context, host string) error {
 		if err != nil {
 			return err
 		}
-		found, err := tx.scan(ctx, agentKey(host), tunnelKey(host), portStatusKey(host, "*"))
+		found, err := tx.scan(ctx, agentKey(host), tunnelKey(host), portStatusKey(host, "*"), groupStatusKey(host, "*"))
 		if err := ignoreNoStore(err); err != nil {
 			return err
 		}
@@ -238,16 +238,22 @@ func (p *Publisher) portStates(ctx context.Context, tx *txn, m marker, refs []Re
 		return nil, err
 	}
 	j := judge{desired: tx, status: status, store: m.ID, now: now}
+	var groupKeys []string
 	keys = nil
 	for _, ref := range refs {
 		host := tx.stored(ref).host()
 		if report, ok := j.report(host, ref.ID); ok {
 			for _, u := range report.revisions(ref.ID) {
-				keys = append(keys, u.keyOn(host))
+				if keys = append(keys, u.keyOn(host)); u.isShared() {
+					groupKeys = append(groupKeys, groupStatusKey(host, u.ID))
+				}
 			}
 		}
 	}
 	if err := tx.load(ctx, keys); err != nil {
+		return nil, err
+	}
+	if err := ignoreNoStore(status.load(ctx, groupKeys)); err != nil {
 		return nil, err
 	}
 	states := make([]PortState, len(refs))
@@ -262,6 +268,9 @@ func (r portReport) revisions(port string) []usedRevision {
 	all := append([]usedRevision{{Ref{KindPort, port}, r.Revision}}, r.Uses...)
 	return slices.DeleteFunc(all, func(u usedRevision) bool { return !u.isValid() })
 }
+
+// isShared reports whether the revision is in the group's own key.
+func (u usedRevision) isShared() bool { return u.Kind == KindSecurityGroup && u.Revision == 0 }
 
 // judge compares what hosts report with what is stored.
 type judge struct {
@@ -326,6 +335,10 @@ func (j judge) doubtAgent(host string) string {
 
 func (j judge) doubtRevisions(host, port string, r portReport) string {
 	for _, u := range r.revisions(port) {
+		var group groupReport
+		if u.isShared() && json.Unmarshal(j.status.entries[groupStatusKey(host, u.ID)].value, &group) == nil {
+			u.Revision = group.Revision
+		}
 		if revision := j.desired.revision(u.keyOn(host)); revision != u.Revision {
 			what := u.String()
 			if u.Kind == KindTrunk {

@@ -24,8 +24,9 @@ type reporter struct {
 	doubt atomic.Bool
 
 	// turn guards the rest, and keeps writes to one key in order.
-	turn  chan struct{}
-	host  transport.HostStatus
+	turn chan struct{}
+	host transport.HostStatus
+	// ports holds the values of the ports' and the groups' keys.
 	ports map[string][]byte
 	// soon is set while the count of ports up is waiting for a heartbeat.
 	soon *alarm
@@ -67,19 +68,33 @@ func (r *reporter) report(ctx context.Context, s transport.Status) error {
 			r.soon.within(countDelay)
 		}
 		r.host = s.Host
+		if s.Host.Blank && !r.t.blank.Swap(true) {
+			signal(r.t.mayFound)
+		}
 		var writes []write
+		set := func(w write) {
+			if writes, r.ports[w.key] = append(writes, w), w.value; w.value == nil {
+				delete(r.ports, w.key)
+			}
+		}
+		for _, g := range s.Groups {
+			w := write{key: groupStatusKey(r.t.opts.Host, g.Scope.ID)}
+			if g.Revision != 0 {
+				w.value = encode(groupReport{g.Revision})
+			}
+			if isID(g.Scope.ID) {
+				set(w)
+			}
+		}
 		for _, p := range s.Ports {
 			if !isID(p.ID) { // An Interface can have any iface-id, but no port can have this one.
 				continue
 			}
 			w := write{key: portStatusKey(r.t.opts.Host, p.ID)}
-			if p.Gone {
-				delete(r.ports, w.key)
-			} else {
+			if !p.Gone {
 				w.value = encode(newPortReport(p))
-				r.ports[w.key] = w.value
 			}
-			writes = append(writes, w)
+			set(w)
 		}
 		if err := r.bucket.putAll(ctx, writes); err != nil {
 			r.verify()
@@ -177,7 +192,7 @@ func (r *reporter) repair(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := r.bucket.read(ctx, []string{tunnelKey(host), portStatusKey(host, "*")}, info.State.LastSeq)
+	s, err := r.bucket.read(ctx, []string{tunnelKey(host), portStatusKey(host, "*"), groupStatusKey(host, "*")}, info.State.LastSeq)
 	if err = ignoreNoStore(err); err != nil {
 		return err
 	}

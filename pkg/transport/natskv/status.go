@@ -39,6 +39,11 @@ type portReport struct {
 	Uses     []usedRevision  `json:"uses,omitempty"`
 }
 
+// groupReport is the value of a security group's key in the status bucket.
+type groupReport struct {
+	Revision uint64 `json:"revision"`
+}
+
 // usedRevision is the revision of a resource that a port's state reflects. A trunk goes by its parent port's ID.
 type usedRevision struct {
 	Ref

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,6 +32,8 @@ type Options struct {
 	StateDir string
 	// AdoptStore makes the host follow the first store that it finds, even if it followed another before.
 	AdoptStore bool
+	// Replicas is as in PublisherOptions, for a host that finds no store and creates it.
+	Replicas int
 	// Version is the agent's, for its heartbeats.
 	Version string
 	// Log receives changes of health and undecodable records. Its zero value discards them.
@@ -59,6 +62,9 @@ type Transport struct {
 	view     *view
 	mirrors  [2]*mirror
 	reporter *reporter
+	// blank is HostStatus.Blank, and mayFound is signalled when the conditions for found may have changed.
+	blank    atomic.Bool
+	mayFound chan struct{}
 
 	mu sync.Mutex
 	// faults says why each mirror is not current.
@@ -80,7 +86,7 @@ func New(nc *nats.Conn, opts Options) (*Transport, error) {
 	opts.TunnelIP = opts.TunnelIP.Unmap().WithZone("")
 	t := &Transport{
 		nc: nc, opts: opts, view: newView(self{opts.Host, opts.TunnelIP}, opts.Log),
-		faults: [2]error{errStarting, errStarting}, since: time.Now(), adopt: opts.AdoptStore,
+		faults: [2]error{errStarting, errStarting}, since: time.Now(), adopt: opts.AdoptStore, mayFound: make(chan struct{}, 1),
 	}
 	if opts.StateDir != "" {
 		var err error
@@ -110,9 +116,34 @@ func (t *Transport) Run(ctx context.Context) error {
 	for _, m := range t.mirrors {
 		wg.Go(func() { m.run(ctx) })
 	}
+	wg.Go(func() { t.found(ctx) })
 	t.reporter.run(ctx)
 	wg.Wait()
 	return nil
+}
+
+// found creates the store if there is none and this host has nothing to lose by an empty one, so that a new cloud is
+// healthy before its first apply. It tries once, since a host need not have the permission.
+func (t *Transport) found(ctx context.Context) {
+	for missing := false; !missing; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.mayFound:
+		}
+		t.mu.Lock()
+		missing = t.store == "" && errors.Is(t.faults[desiredSide], ErrNoStore) && t.blank.Load()
+		t.mu.Unlock()
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := NewPublisher(t.nc, PublisherOptions{Replicas: t.opts.Replicas}).Init(ctx); err != nil {
+		t.opts.Log.Debug().Err(err).Msg("could not create the store; the first apply will")
+		return
+	}
+	for _, m := range t.mirrors {
+		signal(m.restart)
+	}
 }
 
 // Watch implements transport.Transport. It returns nil when ctx ends. deliver must not call the Transport.
@@ -167,6 +198,7 @@ func (t *Transport) setFault(s side, err error) {
 		t.since = time.Now()
 	}
 	t.mu.Unlock()
+	signal(t.mayFound)
 
 	if s == statusSide && (err == nil || errors.Is(err, ErrNoStore)) {
 		t.reporter.verify()
