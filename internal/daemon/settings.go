@@ -46,6 +46,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			FloodUnregistered: ovs.IGMPFloodUnregistered,
 		},
 		DHCP: reconcile.DHCP{
+			Disabled:  !agent.HasExtension(config.ExtensionDHCP),
 			ServerMAC: cfg.DHCP.BaseMAC, Lease: cfg.DHCP.LeaseDuration, Renewal: cfg.DHCP.RenewalTime,
 			Rebinding: cfg.DHCP.RebindingTime, Domain: cfg.DHCP.Domain, IPv6: cfg.DHCP.EnableIPv6,
 		},

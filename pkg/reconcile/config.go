@@ -42,7 +42,7 @@ type Config struct {
 	IGMP     IGMP
 	DHCP     DHCP
 	Guard    Guard
-	// QoS removes the limits that Neutron's agent left in OVSDB, because meters replace them.
+	// QoS applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	QoS bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
 	TrunkBridges bool
@@ -89,6 +89,7 @@ type IGMP struct {
 
 // DHCP configures the answers to ports whose record allows them.
 type DHCP struct {
+	Disabled  bool
 	ServerMAC transport.MAC
 	// Lease is negative for one without end. Renewal and Rebinding are T1 and T2.
 	Lease, Renewal, Rebinding time.Duration

@@ -17,7 +17,7 @@ import (
 func (r *reconciler) reconcileDHCP(v *view, id, _ string) string {
 	port, network, ok := r.portNetwork(v, id)
 	v4, v6 := dhcp.Serves(port, network, r.dhcp)
-	if !ok || !v4 && !v6 {
+	if !ok || r.cfg.DHCP.Disabled || !v4 && !v6 {
 		return ""
 	}
 	const unanswered = "DHCP is not answered: "

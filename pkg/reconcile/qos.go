@@ -25,6 +25,9 @@ type policy struct {
 func (r *reconciler) reconcilePolicy(v *view, id string, last policy) policy {
 	port, network, ok := r.portNetwork(v, id)
 	name := cmp.Or(port.QoSPolicy, network.QoSPolicy)
+	if name != "" && !r.cfg.QoS {
+		return policy{condition: up(), note: fmt.Sprintf("QoS policy %s is not in force: qos is not in agent.extensions", name)}
+	}
 	p := policy{condition: up(), applied: last.applied, before: last.before}
 	var record transport.QoSPolicy
 	found := present

@@ -87,7 +87,11 @@ const (
 )
 
 func newReconciler(cfg Config) *reconciler {
-	r := &reconciler{cfg: cfg, dhcp: dhcp.Options(cfg.DHCP), physical: map[string]*link{}}
+	r := &reconciler{cfg: cfg, physical: map[string]*link{}}
+	d := cfg.DHCP
+	r.dhcp = dhcp.Options{
+		ServerMAC: d.ServerMAC, Lease: d.Lease, Renewal: d.Renewal, Rebinding: d.Rebinding, Domain: d.Domain, IPv6: d.IPv6,
+	}
 	r.options = pipeline.Options{
 		Ethertypes: cfg.Firewall.Ethertypes, FilterMulticast: cfg.Firewall.FilterMulticast, IGMPSnooping: cfg.IGMP.Snooping,
 	}
