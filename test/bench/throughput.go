@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/internal/lab"
+	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
+)
+
+// throughput runs TCP between two ports of a default group, by turns with two ports of a plain learning bridge.
+func throughput(t *step, s subject) {
+	ports := numbered(0, 4)
+	b := newBed(t, s, ports[:2])
+	paths := map[subject]*tcpPath{s: newTCPPath(t, b.addVM(t, ports[0]), b.addVM(t, ports[1]))}
+	if s == ovsagentd {
+		paths[floor] = newTCPPath(t, b.addVM(t, ports[2]), b.addVM(t, ports[3]))
+		b.addFloorBridge(t, "actions=normal", paths[floor].from, paths[floor].to)
+	}
+	b.fill(t, ports[:2]...)
+	for range t.slowSamples {
+		for _, path := range paths {
+			path.sample(t)
+		}
+	}
+	for who, path := range paths {
+		t.record(tcpRate, 2, who, path.megabits...)
+		t.record(datapathFlows, 2, who, path.flows...)
+	}
+}
+
+// tcpPath is two VMs on one host, and the samples taken between them.
+type tcpPath struct {
+	from, to        *lab.VM
+	megabits, flows []float64
+}
+
+func newTCPPath(t *step, from, to *lab.VM) *tcpPath {
+	server := labtest.Get(to.Start("iperf3", "--server", "--forceflush", "--interval", "0"))(t)
+	t.Cleanup(server.Kill)
+	labtest.Must(t, server.Await(func() error {
+		if !strings.Contains(server.Log(), "listening") {
+			return errors.New("iperf3 is not listening")
+		}
+		return nil
+	}))
+	return &tcpPath{from: from, to: to}
+}
+
+// sample runs iperf3 on an emptied datapath, and counts the IPv4 flows that it leaves there.
+func (p *tcpPath) sample(t *step) {
+	var report struct {
+		End struct {
+			Received struct {
+				Rate float64 `json:"bits_per_second"`
+			} `json:"sum_received"`
+		}
+		Error string
+	}
+	// The server refuses a client for a moment after the last one.
+	labtest.Eventually(t, func() error {
+		labtest.Get(p.from.Host.Appctl("revalidator/purge"))(t)
+		text, err := p.from.Exec("iperf3", "--client", p.to.IPv4().String(), "--time", strconv.Itoa(t.iperfSeconds), "--json")
+		report.Error = ""
+		if err = errors.Join(err, json.Unmarshal([]byte(text), &report)); report.Error != "" {
+			return errors.New("iperf3: " + report.Error)
+		}
+		return err
+	})
+	flows := labtest.Get(p.from.Host.Appctl("dpctl/dump-flows"))(t)
+	p.megabits = append(p.megabits, report.End.Received.Rate/1e6)
+	p.flows = append(p.flows, float64(strings.Count(flows, "eth_type(0x0800)")))
+}
