@@ -19,6 +19,12 @@ const (
 	markDenied = 1
 )
 
+// Bits of ip_frag.
+const (
+	fragment      = 0x1
+	laterFragment = 0x2
+)
+
 // side is one direction of the firewall.
 type side struct {
 	start, state, profile, members, rules, verdict, accepted Table
@@ -96,11 +102,20 @@ func (s side) fixed() []flows.Flow {
 			s.verdict.flow(prioHigh, flagAllowed.on()).Do(s.accepted.next()),
 			s.verdict.otherwise(),
 		})
+	// Conntrack calls every MLD report invalid, so these are left to the rules alone.
+	reports := []packet{icmp6(mldReport), icmp6(mldDone), icmp6(mld2Report)}
+	all = append(all, s.start.each(prioLow+3, reports, flows.Match{}, s.profile.next())...)
+	// Only the initiator's packets end a connection: a stateless port also judges replies. A fragment never does,
+	// because the userspace datapath would hold it, and send it on with the next part of its datagram to be committed.
+	ending := packet{
+		flagTracked.on(), flows.Masked(flows.CTState, ctTracked|ctEstablished, ctTracked|ctEstablished|ctRelated|ctReply),
+		flows.Masked(flows.IPFrag, 0, fragment),
+	}
 	for _, f := range families() {
 		all = append(all,
 			s.start.flow(prioLow+2, f.is(), flagStateless.on()).Do(s.profile.next()),
 			s.start.flow(prioLow, f.is()).Do(flagTracked.raise(), flows.Track(regVLAN, uint8(s.state))),
-			s.verdict.flow(prioNormal, f.is(), flagTracked.on(), connection(ctEstablished)).Do(flows.Commit(regVLAN, markDenied)))
+			s.verdict.flow(prioNormal, ending.and(f.is())...).Do(flows.Commit(regVLAN, markDenied)))
 	}
 	return all
 }

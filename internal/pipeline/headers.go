@@ -29,6 +29,7 @@ const (
 
 	mldQuery         = 130
 	mldReport        = 131
+	mldDone          = 132
 	routerSolicit    = 133
 	routerAdvert     = 134
 	neighbourSolicit = 135

@@ -139,7 +139,7 @@ func compile(r transport.Rule) ([]packet, error) {
 		all = append(all, protocol.and(service...))
 	}
 	// Later fragments have no ports, and in IPv6 no protocol. They are useless without the first, which is judged.
-	later := flows.Masked(flows.IPFrag, 3, 3)
+	later := flows.Masked(flows.IPFrag, fragment|laterFragment, fragment|laterFragment)
 	if r.IPv6 {
 		all = append(all, base.and(later))
 	} else if r.PortMax != 0 || r.ICMPType != nil || r.ICMPCode != nil {
