@@ -15,6 +15,9 @@ import (
 // consumerLifetime is how long the server keeps the consumer of a host that has gone.
 const consumerLifetime = 10 * time.Second
 
+// maxFamilyFilters is the most resources of one kind that a consumer names one by one.
+const maxFamilyFilters = 256
+
 var errGap = errors.New("a change was lost on the way from NATS")
 
 // consumer pushes the changes of some keys, in order. It never recovers by itself: the client's own ordered consumer
@@ -65,6 +68,37 @@ func (b bucket) consume(ctx context.Context, filters []string, seq uint64, pulse
 		return nil, fmt.Errorf("watch bucket %s: %w", b.name, err)
 	}
 	return c, nil
+}
+
+// covers reports whether the consumer delivers the changes of a feed.
+func (c *consumer) covers(feed string) bool { return c.filters[feed] || c.filters[familyOf(feed)] }
+
+// familyOf returns the filter that matches a feed and those of all other resources of its kind.
+func familyOf(feed string) string {
+	switch tokens := strings.Split(feed, "."); {
+	case len(tokens) == 3:
+		return key(tokens[1], "*")
+	case len(tokens) == 6 && tokens[1] == "use":
+		return key("use", tokens[2], "*", tokens[4], "*")
+	}
+	return feed
+}
+
+// coarsen replaces a family's feeds by the family if there are very many, because the server's cost of making a
+// consumer is quadratic in its filters. The host then drops the changes that it does not need.
+func coarsen(feeds []string) []string {
+	families := map[string][]string{}
+	for _, f := range feeds {
+		families[familyOf(f)] = append(families[familyOf(f)], f)
+	}
+	var filters []string
+	for family, members := range families {
+		if len(members) > maxFamilyFilters {
+			members = []string{family}
+		}
+		filters = append(filters, members...)
+	}
+	return filters
 }
 
 type consumerRequest struct {

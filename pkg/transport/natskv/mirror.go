@@ -217,7 +217,7 @@ func (s *session) schedule(due *alarm) {
 		return
 	}
 	for f := range s.through {
-		if !s.consumer.filters[f] {
+		if !s.consumer.covers(f) {
 			due.within(swapDelay)
 			return
 		}
@@ -233,7 +233,7 @@ func (s *session) startSwap(ctx context.Context) chan swap {
 		wanted[f] = true
 	}
 	maps.DeleteFunc(s.through, func(f string, _ uint64) bool { return !wanted[f] })
-	filters := slices.Collect(maps.Keys(s.through))
+	filters := coarsen(slices.Collect(maps.Keys(s.through)))
 	if s.fixed != "" {
 		filters = []string{s.fixed}
 	}
@@ -256,7 +256,7 @@ func (s *session) catchUp() {
 		return
 	}
 	for f, seq := range s.through {
-		if s.consumer.filters[f] {
+		if s.consumer.covers(f) {
 			s.through[f] = max(seq, s.consumer.position)
 		}
 	}
