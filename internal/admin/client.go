@@ -39,6 +39,20 @@ func (c Client) Ports(ctx context.Context) ([]reconcile.Port, error) {
 	return get[[]reconcile.Port](ctx, c, "ports", nil)
 }
 
+// Explain returns all that the daemon knows about a port.
+func (c Client) Explain(ctx context.Context, port string) (reconcile.Explanation, error) {
+	return get[reconcile.Explanation](ctx, c, "explain", url.Values{"port": {port}})
+}
+
+// Trace returns the switch's verdict on a packet.
+func (c Client) Trace(ctx context.Context, p reconcile.Packet) (reconcile.Trace, error) {
+	packet, err := json.Marshal(p)
+	if err != nil {
+		return reconcile.Trace{}, err
+	}
+	return get[reconcile.Trace](ctx, c, "trace", url.Values{"packet": {string(packet)}})
+}
+
 func get[T any](ctx context.Context, c Client, what string, query url.Values) (value T, err error) {
 	path := SocketPath(c.StateDir)
 	client := http.Client{Timeout: clientTimeout, Transport: &http.Transport{

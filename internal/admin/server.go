@@ -19,11 +19,21 @@ import (
 const answerTimeout = 20 * time.Second
 
 // Handler answers the Client's requests.
-func Handler(agent *reconcile.Agent, status func(context.Context) (Status, error)) http.Handler {
+func Handler(agent *reconcile.Agent, status StatusFunc) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /v1/status", answer(func(ctx context.Context, _ *http.Request) (Status, error) { return status(ctx) }))
 	mux.Handle("GET /v1/ports", answer(func(ctx context.Context, _ *http.Request) ([]reconcile.Port, error) {
 		return agent.Ports(ctx)
+	}))
+	mux.Handle("GET /v1/explain", answer(func(ctx context.Context, r *http.Request) (reconcile.Explanation, error) {
+		return agent.Explain(ctx, r.FormValue("port"))
+	}))
+	mux.Handle("GET /v1/trace", answer(func(ctx context.Context, r *http.Request) (reconcile.Trace, error) {
+		var p reconcile.Packet
+		if err := json.Unmarshal([]byte(r.FormValue("packet")), &p); err != nil {
+			return reconcile.Trace{}, fmt.Errorf("read the packet: %w", err)
+		}
+		return agent.Trace(ctx, p)
 	}))
 	return mux
 }

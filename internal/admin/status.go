@@ -5,6 +5,7 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -39,6 +40,9 @@ type Status struct {
 	ControlPlane ControlPlane `json:"control_plane"`
 	reconcile.Status
 }
+
+// StatusFunc asks the agent's loop for the state of the daemon, so it fails if that has stalled.
+type StatusFunc func(context.Context) (Status, error)
 
 // ControlPlane is the state of either kind of control plane.
 type ControlPlane struct {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/guard"
+	"github.com/ovsagentd/ovsagentd/internal/metrics"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
@@ -50,7 +52,16 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = socket.Close() }()
+	defer socket.Close()
+	var scrapes net.Listener
+	histograms := metrics.New()
+	if cfg.Metrics.Listen != "" {
+		if scrapes, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Metrics.Listen); err != nil {
+			return fmt.Errorf("metrics.listen (from %s): %w; choose a free address of this host", cfg.Origin("metrics.listen"), err)
+		}
+		defer scrapes.Close()
+		settings.OnBind, settings.OnBatch = histograms.OnBind, histograms.OnBatch
+	}
 	if !cfg.Guard.Enabled {
 		if err := guard.Purge(cfg.Guard.PinPath); err != nil {
 			o.Log.Debug().Err(err).Msg("could not remove the pinned guard")
@@ -72,6 +83,15 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	g.Go(func() error { return agent.Run(running) })
 	status := statusOf(cfg, o, agent, plane)
 	g.Go(func() error { return admin.Serve(running, socket, admin.Handler(agent, status), o.Log) })
+	if scrapes != nil {
+		g.Go(func() error {
+			return admin.Serve(running, scrapes, histograms.Handler(status, cfg.Metrics.PProf), o.Log)
+		})
+	}
+	g.Go(func() error {
+		notifySystemd(running, status, agent.Synced(), o.Log)
+		return nil
+	})
 	if err := g.Wait(); ctx.Err() == nil {
 		return err
 	}
@@ -80,7 +100,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 }
 
 // statusOf returns the source of everything that the daemon says about its health.
-func statusOf(cfg *config.Config, o Options, agent *reconcile.Agent, plane controlPlane) func(context.Context) (admin.Status, error) {
+func statusOf(cfg *config.Config, o Options, agent *reconcile.Agent, plane controlPlane) admin.StatusFunc {
 	fixed := admin.Status{Host: cfg.Host, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
 	kind := string(cfg.Kind())
 	return func(ctx context.Context) (s admin.Status, err error) {

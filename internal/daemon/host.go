@@ -18,12 +18,24 @@ import (
 // errSecondAgent says that another ovsagentd has the switch.
 var errSecondAgent = errors.New("another ovsagentd is running on this switch")
 
+// errNeutronAgent says that Neutron's agent has the switch.
+var errNeutronAgent = errors.New("neutron-openvswitch-agent seems to be running")
+
+func lockName(runDir string) string { return fmt.Sprintf("@ovsagentd/%x", pipeline.KeyOf(runDir)) }
+
+// isLocked reports whether an agent of this network namespace has the switch. Trying the lock instead could turn away
+// one that is just starting.
+func isLocked(runDir string) bool {
+	sockets, _ := os.ReadFile("/proc/self/net/unix") // A table that cannot be read shows no agent.
+	return strings.Contains(string(sockets), " "+lockName(runDir)+"\n")
+}
+
 // lockSwitch keeps other agents off the switch until unlock is called or the process ends. It takes two locks and
 // writes no file: one on the switch's run directory, which holds across network namespaces, and a socket name, which
 // holds when the switch's restart replaces that directory.
 func lockSwitch(runDir string) (unlock func(), err error) {
 	taken := fmt.Errorf("%w (%s); stop it first", errSecondAgent, runDir)
-	name, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: fmt.Sprintf("@ovsagentd/%x", pipeline.KeyOf(runDir))})
+	name, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: lockName(runDir)})
 	if errors.Is(err, unix.EADDRINUSE) {
 		return nil, taken
 	} else if err != nil {
@@ -42,10 +54,10 @@ func lockSwitch(runDir string) (unlock func(), err error) {
 func hostObstacles(cfg *config.Config) []error {
 	var obstacles []error
 	if listening(cfg.OVS.OFListenPort) {
-		obstacles = append(obstacles, fmt.Errorf("TCP port %d is in use, so neutron-openvswitch-agent seems to be "+
-			"running; stop it first, or change ovs.of_listen_port if that is another program", cfg.OVS.OFListenPort))
+		obstacles = append(obstacles, fmt.Errorf("TCP port %d is in use, so %w; stop it first, or change "+
+			"ovs.of_listen_port if that is another program", cfg.OVS.OFListenPort, errNeutronAgent))
 	}
-	if len(cfg.Agent.TunnelTypes) > 0 && !isLocal(cfg.OVS.LocalIP) {
+	if len(cfg.Agent.TunnelTypes) > 0 && cfg.OVS.LocalIP.IsValid() && !isLocal(cfg.OVS.LocalIP) {
 		obstacles = append(obstacles, fmt.Errorf("ovs.local_ip %s (from %s) is on no device of this host; "+
 			"add it to one, or correct the option", cfg.OVS.LocalIP, cfg.Origin("ovs.local_ip")))
 	}

@@ -1,0 +1,93 @@
+# Prometheus alert rules. They expect a scrape job named ovsagentd:
+#
+#   rule_files: [alerts.yaml]
+#   scrape_configs:
+#     - job_name: ovsagentd
+#       static_configs: [{targets: ["192.0.2.11:9476"]}]
+groups:
+  - name: ovsagentd
+    rules:
+      - alert: OvsagentdDown
+        expr: up{job="ovsagentd"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "ovsagentd on {{ $labels.instance }} does not answer"
+          description: "Running VMs keep their traffic, but no port is wired and no change applies. See 'systemctl status ovsagentd'."
+      - alert: OvsagentdStalled
+        expr: ovsagentd_loop_responding == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The loop of ovsagentd on {{ $labels.instance }} has stalled"
+          description: "Send it SIGQUIT to log its stacks, and restart it. The flows stay in place."
+      - alert: OvsagentdNotSynced
+        expr: ovsagentd_synced == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not synced since its start"
+          description: "'ovsagentd status' says what it is waiting for."
+      - alert: OvsagentdStale
+        expr: ovsagentd_control_plane_stale_seconds > 60
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} forwards by stale data"
+          description: "New ports and rule changes wait. 'ovsagentd status' says why."
+      - alert: OvsagentdDatabaseLost
+        expr: ovsagentd_ovsdb_connected == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost ovsdb-server"
+          description: "No plug is seen until it is back."
+      - alert: OvsagentdBridgeOutOfSync
+        expr: ovsagentd_bridge_in_sync == 0 and on (instance) ovsagentd_synced == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Bridge {{ $labels.bridge }} on {{ $labels.instance }} is not in sync"
+          description: "'ovsagentd status' shows whether it is missing, disconnected or refusing flows."
+      - alert: OvsagentdPortsFailed
+        expr: ovsagentd_ports{state="failed"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ports on {{ $labels.instance }} cannot be wired"
+          description: "'ovsagentd ports' gives the reasons."
+      - alert: OvsagentdSlowBinds
+        expr: histogram_quantile(0.99, sum by (instance, le) (rate(ovsagentd_bind_duration_seconds_bucket[15m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Ports on {{ $labels.instance }} take over a second to bind"
+          description: "'ovsagentd explain PORT' shows which step is slow."
+      - alert: OvsagentdRepeatedRepairs
+        expr: increase(ovsagentd_repairs_total[15m]) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something keeps changing the flows on {{ $labels.instance }}"
+          description: "Look for another program that writes flows, or a restarting ovs-vswitchd."
+      - alert: OvsagentdRejections
+        expr: increase(ovsagentd_rejections_total[15m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The switch on {{ $labels.instance }} refuses flows"
+          description: "The daemon's log names what was set aside."
+      - alert: OvsagentdVLANsRunningOut
+        expr: ovsagentd_local_vlans > 3700
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value }} of 4094 local VLANs"
+          description: "Ports of further networks will fail. Move some to another host."
+      - alert: OvsagentdForgedFrames
+        expr: rate(ovsagentd_guard_dropped_frames_total{reason="foreign_mac"}[5m]) > 1000
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "A VM on {{ $labels.instance }} floods from foreign MACs"
+          description: "The guard drops the frames. 'ovsagentd explain PORT' has each port's count."

@@ -1,0 +1,213 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/guard"
+	"github.com/ovsagentd/ovsagentd/internal/natsembed"
+	"github.com/ovsagentd/ovsagentd/internal/neutron"
+)
+
+// Result is how much a Finding weighs.
+type Result string
+
+// The results.
+const (
+	Fine Result = "ok"
+	// Note is worth knowing, and fails nothing.
+	Note Result = "note"
+	// Obstacle keeps the daemon from starting, or from wiring the host as configured.
+	Obstacle Result = "obstacle"
+)
+
+// Finding is one thing that Check learned.
+type Finding struct {
+	Result  Result `json:"result"`
+	Subject string `json:"subject"`
+	Message string `json:"message"`
+}
+
+// Report is the outcome of Check.
+type Report struct {
+	// OK says that no finding is an Obstacle.
+	OK       bool      `json:"ok"`
+	Findings []Finding `json:"findings"`
+}
+
+// The subjects of findings.
+const (
+	aboutConfig = "configuration"
+	aboutHost   = "host"
+	aboutSwitch = "switch"
+	aboutPorts  = "ports"
+	aboutPlane  = "control plane"
+	aboutGuard  = "guard"
+)
+
+// checkTimeout bounds each of Check's questions that has no bound of its own.
+const checkTimeout = 10 * time.Second
+
+func (r *Report) add(result Result, subject, format string, args ...any) {
+	r.Findings = append(r.Findings, Finding{result, subject, fmt.Sprintf(format, args...)})
+}
+
+// refuse enters each cause of err, if there is any.
+func (r *Report) refuse(subject string, err error) {
+	for _, cause := range config.Obstacles(err) {
+		r.add(Obstacle, subject, "%s", cause)
+	}
+}
+
+// Unreadable is the report on a configuration that could not be loaded.
+func Unreadable(err error) (r Report) {
+	r.refuse(aboutConfig, err)
+	return r
+}
+
+type checker struct {
+	Report
+	cfg *config.Config
+	// inherited counts the ports that Neutron's agent has opened, on a switch that ovsagentd has never had.
+	inherited int
+}
+
+// Check says whether the daemon could run with cfg. It changes nothing, and disturbs no agent that is running.
+func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
+	c := checker{cfg: cfg}
+	warnings, err := cfg.Check()
+	if c.refuse(aboutConfig, err); err == nil {
+		c.add(Fine, aboutConfig, "host %s, control plane %s", cfg.Host, cfg.Kind())
+	}
+	for _, w := range warnings {
+		c.add(Note, aboutConfig, "%s", w)
+	}
+	c.host()
+	c.openvSwitch(ctx, takeover)
+	switch cfg.Kind() {
+	case config.KindNeutron:
+		c.neutron(ctx, takeover)
+	case config.KindNATS:
+		c.nats(ctx)
+	case config.KindEmbedded:
+		c.add(Fine, aboutPlane, "the daemon runs its own NATS server, with its store under %s", cfg.StatePath)
+	}
+	c.guard(ctx)
+	c.OK = !slices.ContainsFunc(c.Findings, func(f Finding) bool { return f.Result == Obstacle })
+	return c.Report
+}
+
+func (c *checker) host() {
+	running := isLocked(c.cfg.OVS.RunDir)
+	if running {
+		c.add(Note, aboutHost, "ovsagentd is running on this switch; stop it before starting another")
+	}
+	for _, err := range hostObstacles(c.cfg) {
+		if errors.Is(err, errNeutronAgent) {
+			c.add(Note, aboutHost, "%v", err)
+		} else {
+			c.refuse(aboutHost, err)
+		}
+	}
+	if err := writable(c.cfg.StatePath); err != nil {
+		c.add(Obstacle, aboutHost, "state_path %s: %v; check as the daemon's user, or name a directory that it can write", c.cfg.StatePath, err)
+	} else {
+		c.add(Fine, aboutHost, "state_path %s can be written", c.cfg.StatePath)
+	}
+	_, service, _ := net.SplitHostPort(c.cfg.Metrics.Listen) // Config.Check has judged it.
+	if port, err := strconv.ParseUint(service, 10, 16); err == nil && !running && listening(uint16(port)) {
+		c.add(Note, aboutHost, "something listens on TCP port %d; if it has the address of metrics.listen, choose another", port)
+	}
+}
+
+// writable returns why dir could not be made or written.
+func writable(dir string) error {
+	info, err := os.Stat(dir)
+	switch parent := filepath.Dir(dir); {
+	case errors.Is(err, fs.ErrNotExist) && parent != dir:
+		return writable(parent)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return unix.ENOTDIR
+	}
+	return unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
+}
+
+func (c *checker) neutron(ctx context.Context, takeover bool) {
+	found, err := neutron.Probe(ctx, c.cfg)
+	switch {
+	case err != nil:
+		c.add(Obstacle, aboutPlane, "%v", err)
+	case found.Ports == 0 && c.inherited > 0 && !takeover:
+		c.add(Obstacle, aboutPlane, "the switch has %d working ports, and neutron-server binds none to host %q; "+
+			"set host to the name that 'openstack network agent list' shows", c.inherited, c.cfg.Host)
+	default:
+		c.add(Fine, aboutPlane, "neutron-server answers through %s, and binds %d ports to this host", found.Broker, found.Ports)
+	}
+	for _, w := range found.Warnings {
+		c.add(Note, aboutPlane, "%s", w)
+	}
+}
+
+func (c *checker) nats(ctx context.Context) {
+	options := NATSOptions(c.cfg)
+	options.Name = "ovsagentd check on " + c.cfg.Host
+	conn, err := natsembed.Connect(options)
+	if err != nil {
+		c.add(Obstacle, aboutPlane, "%v; check that the server is running, and transport_url and the nats options", err)
+		return
+	}
+	defer conn.Close()
+	switch err := askJetStream(ctx, conn); {
+	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		c.add(Obstacle, aboutPlane, "NATS at %s has no JetStream for this account; start it with -js, or enable it", conn.ConnectedAddr())
+	case err != nil:
+		c.add(Note, aboutPlane, "NATS at %s accepts this host, but did not say whether it has JetStream (%v); "+
+			"that is normal for a user with narrow permissions", conn.ConnectedAddr(), err)
+	default:
+		c.add(Fine, aboutPlane, "NATS at %s accepts this host, and has JetStream", conn.ConnectedAddr())
+	}
+}
+
+func askJetStream(ctx context.Context, conn *nats.Conn) error {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout/2)
+	defer cancel()
+	_, err = js.AccountInfo(ctx)
+	return err
+}
+
+// guard loads the program and lets go of it. Without a pin path it cannot touch that of a running daemon.
+func (c *checker) guard(ctx context.Context) {
+	if !c.cfg.Guard.Enabled {
+		c.add(Note, aboutGuard, "guard.enabled is off; OpenFlow still enforces everything")
+		return
+	}
+	g, err := guard.New(guard.Config{}, zerolog.Nop())
+	if err != nil {
+		c.add(Note, aboutGuard, "%v; the daemon runs without it, and OpenFlow still enforces everything", err)
+		return
+	}
+	ended, end := context.WithCancel(ctx)
+	end()
+	_ = g.Run(ended) // It only releases the program.
+	c.add(Fine, aboutGuard, "the XDP program loads")
+}

@@ -1,0 +1,87 @@
+package trace
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// nestedTrace has the forms in which Open vSwitch 3.1 nests tables and bridges.
+const nestedTrace = `bridge("a")
+-----------
+    thaw
+        Resuming from table 1
+ 1. ip, priority 5
+    resubmit(,2)
+     2. conj_id=7, priority 7
+            load:0x1->NXM_NX_REG1[6]
+    resubmit(,9)
+     9. No match.
+            drop
+    goto_table:130
+130. priority 0
+    push_vlan:0x8100
+    set_field:4101->vlan_vid
+    output:3
+
+    bridge("b")
+    -----------
+         0. priority 5
+            set_field:2001:db8::1->tun_ipv6_dst
+            output:NXM_NX_REG2[]
+             -> output port is 2
+             -> output to native tunnel
+
+        bridge("c")
+        -----------
+         0. priority 0
+            NORMAL
+    pop_vlan
+    output:1
+     >> skipping output to input port
+    CONTROLLER:65535
+
+Final flow: unchanged
+`
+
+func TestParseFollowsNesting(t *testing.T) {
+	c := parse(nestedTrace)
+	var got []string
+	for _, l := range c.lookups {
+		got = append(got, fmt.Sprintf("%s table %d, conjunction %d, %d actions", l.bridge, l.table, l.conjunction(), l.actions))
+	}
+	for _, o := range c.outputs {
+		got = append(got, fmt.Sprintf("%s to %s, VLAN %d, %q", o.bridge, o.port, o.fields.vlan(), o.refusal))
+	}
+	want := []string{
+		"a table 1, conjunction 0, 3 actions", "a table 2, conjunction 7, 1 actions", "a table 9, conjunction 0, 0 actions",
+		"a table 130, conjunction 0, 6 actions", "b table 0, conjunction 0, 2 actions", "c table 0, conjunction 0, 1 actions",
+		`a to 3, VLAN 5, ""`, `b to 2, VLAN 5, ""`, `c to NORMAL, VLAN 5, ""`,
+		`a to 1, VLAN 0, "skipping output to input port"`, `a to CONTROLLER, VLAN 0, ""`,
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func FuzzAnyTraceGetsAVerdict(f *testing.F) {
+	f.Add(nestedTrace)
+	f.Add("bridge(\"a\")\n 0. priority 9\n    drop\nTranslation failed (Too many resubmits), packet is dropped.\n")
+	f.Add(" >> \n-> output port is\n300. x\n 1. conj_id=x\n    set_field:\n")
+	host := Host{
+		IntegrationBridge: "a", Roles: map[string]pipeline.Role{"a": pipeline.IntegrationRole, "b": pipeline.TunnelRole},
+		Sender: Port{State: transport.Up}, Groups: map[uint32]transport.Group{7: {ID: "web"}},
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		r := Result{Verdict: Dropped}
+		host.judge(&r, frame{Packet: Packet{To: netip.MustParseAddr("10.0.0.1"), Protocol: ICMP}}, parse(text))
+		if r.Reason == "" || r.Verdict == Dropped && len(r.Receivers)+len(r.Exits) > 0 {
+			t.Errorf("got %+v", r)
+		}
+	})
+}
