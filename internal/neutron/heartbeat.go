@@ -78,6 +78,10 @@ func newAgentState(cfg *config.Config, host transport.HostStatus) agentState {
 
 // setHost has a change that bears on binding reported at once. The caller holds t.mu.
 func (t *Transport) setHost(h transport.HostStatus) {
+	if h.Synced && !t.accepted {
+		t.accepted = true
+		wake(t.beat)
+	}
 	if h.SwitchUp != t.host.SwitchUp ||
 		!slices.Equal(h.DatapathTypes, t.host.DatapathTypes) || !slices.Equal(h.InterfaceTypes, t.host.InterfaceTypes) {
 		t.starting, t.silent = t.starting || !h.SwitchUp, t.silent && h.SwitchUp
@@ -128,8 +132,12 @@ type beats struct {
 func (t *Transport) reportState(ctx context.Context, session *beats) error {
 	t.mu.Lock()
 	host, starting, versions := t.host, t.starting, t.versions.oldest()
+	// The first heartbeat makes the server's record of the host, so it waits for a sign that the name is right.
+	bound := t.model.cache.answers[query{kind: portsOfHost}]
+	t.accepted = t.accepted || bound != nil && len(bound.objects) > 0
+	accepted := t.accepted
 	t.mu.Unlock()
-	if !host.SwitchUp {
+	if !host.SwitchUp || !accepted {
 		return nil
 	}
 	state := newAgentState(t.cfg, host)

@@ -82,6 +82,10 @@ func (m *model) portRecords(v *view) []transport.Record {
 	if !ok || !p.wirableOn(m.host) {
 		return nil
 	}
+	// A port that is wirable anywhere would hide a wrong host name from the agent, which looks for ports it may wire.
+	if !p.boundTo(m.host) && p.migratingTo != m.host && len(m.need(v, query{kind: portsOfHost}).objects) == 0 {
+		return nil
+	}
 	r := transport.Port{
 		ID: p.id, Revision: p.revision, Network: p.network, MAC: p.mac, IPs: p.ips, AddressPairs: p.pairs,
 		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: p.problem,

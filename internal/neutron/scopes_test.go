@@ -40,10 +40,21 @@ func TestWhichPortsMayBeWired(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			w.save(c.port)
+			w.save(c.port, vm("11", "h1"))
 			wantEqual(t, len(w.known(transport.PortScope, "p10").records) == 1, c.wired)
 			wantEqual(t, w.known(transport.HostScope, "").records["binding/p10"] != nil, c.staged)
 		})
+	}
+}
+
+func TestUnknownHostMayWireNothing(t *testing.T) {
+	for _, owner := range []string{ownerHAInterface, ownerSubport, "network:dhcp"} {
+		w := newWorld(t)
+		w.save(vm("10", "h2", fields{"device_owner": owner}))
+		port := w.known(transport.PortScope, "p10")
+		w.wantKeys(port)
+		w.commit(vm("11", "h1"))
+		w.wantKeys(port, "p10")
 	}
 }
 

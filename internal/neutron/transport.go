@@ -49,6 +49,8 @@ type Transport struct {
 	host     transport.HostStatus
 	// starting says that the server has yet to hear of the switch's latest start.
 	starting bool
+	// accepted says that the server binds a port to this host, or that the agent has taken the switch all the same.
+	accepted bool
 	// callErr is the failure of the last pull or heartbeat, and silent says that the last heartbeat got no answer.
 	callErr error
 	silent  bool
