@@ -164,9 +164,13 @@ func (h *Host) startService(t testing.TB, program, agentType string, settings []
 	writeINI(t, wrapper+".ini", append([]string{
 		"interface_driver=openvswitch", "ovs_use_veth=true", "ovs.datapath_type=netdev",
 	}, settings...))
-	// Hosts name their namespaces alike, so each agent gets a /run/netns of its own.
-	writeScript(t, wrapper, fmt.Sprintf(
-		`exec unshare --mount sh -ec 'mount -t tmpfs tmpfs /run/netns; mount --make-shared /run/netns; exec "$@"' - %s "$@"`, program))
+	// Hosts name their namespaces alike, so each agent gets a /run/netns of its own. The L3 agent routes IPv6 only if
+	// new devices of the host would have it, which in a lab they do not, so it reads that setting from loopback.
+	writeScript(t, wrapper, fmt.Sprintf(`exec unshare --mount sh -ec '
+	mount -t tmpfs tmpfs /run/netns
+	mount --make-shared /run/netns
+	mount --bind /proc/sys/net/ipv6/conf/lo/disable_ipv6 /proc/sys/net/ipv6/conf/default/disable_ipv6
+	exec "$@"' - %s "$@"`, program))
 	s := &Service{Process: h.launch(t, wrapper, "--config-file", h.configs[0], "--config-file", wrapper+".ini"), host: h}
 	await(t, s.Process, func() error {
 		a, err := h.Agent(t, agentType)
