@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,9 @@ type Conn struct {
 	handlers Handlers
 	closed   chan struct{}
 	closing  sync.Once
+
+	// unanswered counts the probe intervals since the switch last said anything.
+	unanswered atomic.Int32
 
 	turn    sync.Mutex // Held for the length of an exchange.
 	nextXID uint32
@@ -82,6 +86,7 @@ func (c *Conn) Read(ctx context.Context) error {
 		if _, err := io.ReadFull(r, m); err != nil {
 			return fmt.Errorf("OpenFlow connection: %w", err)
 		}
+		c.unanswered.Store(0)
 		if err := c.dispatch(m); err != nil {
 			return err
 		}
@@ -286,8 +291,27 @@ func (c *Conn) Start(matchFragments bool) error {
 	return list(c, multipart(partPorts), parsePort, c.handlers.Ports)
 }
 
-// Ping returns once the switch has shown that it is alive.
-func (c *Conn) Ping() error { return c.ask(nil, message(typeEchoRequest)) }
+// KeepAlive probes the switch at each interval. It returns when ctx ends, or when three probes have met silence.
+func (c *Conn) KeepAlive(ctx context.Context, interval time.Duration) error {
+	const limit = 3
+	for probes := time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-probes:
+		}
+		if c.unanswered.Add(1) > limit {
+			return fmt.Errorf("ovs-vswitchd gave no answer in %s", limit*interval)
+		}
+		// An exchange in progress is a probe already, and its write may be stuck.
+		if c.turn.TryLock() {
+			err := c.Send(message(typeEchoRequest))
+			if c.turn.Unlock(); err != nil {
+				return err
+			}
+		}
+	}
+}
 
 // Flows returns every flow.
 func (c *Conn) Flows() ([]Flow, error) { return dump(c, flowsRequest(), parseFlow) }

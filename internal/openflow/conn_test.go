@@ -29,8 +29,11 @@ func serve(t *testing.T, input []byte, hangUp bool, timeout time.Duration) (*Con
 
 func TestASilentSwitchIsHungUpOn(t *testing.T) {
 	c, ended := serve(t, nil, false, 50*time.Millisecond)
-	if err := c.Ping(); err == nil || !c.Closed() {
-		t.Errorf("Ping: %v, closed: %t", err, c.Closed())
+	if err := c.KeepAlive(t.Context(), time.Millisecond); err == nil {
+		t.Error("KeepAlive did not notice")
+	}
+	if _, err := c.Exchange(Barrier()); err == nil || !c.Closed() {
+		t.Errorf("Exchange: %v, closed: %t", err, c.Closed())
 	}
 	<-ended
 }

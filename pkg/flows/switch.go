@@ -26,7 +26,7 @@ type Bridge struct {
 	Socket string
 	// Timeout bounds each request. The default is a minute.
 	Timeout time.Duration
-	// Probe is the interval at which the connection is tested. Zero means never.
+	// Probe is the interval at which the connection is tested. Three of silence end it. Zero means never.
 	Probe time.Duration
 	// MatchFragments lets flows see the transport ports of first fragments.
 	MatchFragments bool
@@ -66,16 +66,7 @@ func (b Bridge) Run(ctx context.Context) error {
 		if b.Ready != nil {
 			b.Ready(&Switch{conn})
 		}
-		for probes := time.Tick(b.Probe); ; {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-probes:
-				if err := conn.Ping(); err != nil {
-					return err
-				}
-			}
-		}
+		return conn.KeepAlive(ctx, b.Probe)
 	})
 	return g.Wait()
 }

@@ -106,11 +106,11 @@ func probe(ctx context.Context, c client.Client, timeout time.Duration) error {
 		}
 		echo, cancel := context.WithTimeout(ctx, timeout)
 		err := c.Echo(echo)
-		if err == nil {
-			err = echo.Err() // Echo swallows some errors.
-		}
+		late := echo.Err() != nil // Echo would call that an incorrect response.
 		cancel()
-		if err != nil {
+		if late {
+			return fmt.Errorf("ovsdb-server gave no answer in %s", timeout)
+		} else if err != nil {
 			return fmt.Errorf("ovsdb-server does not answer: %w", err)
 		}
 	}

@@ -353,3 +353,26 @@ func BenchmarkApplyToDelivery(b *testing.B) {
 		})
 	}
 }
+
+func TestAHostWithHundredsOfGroupsGetsTheChangesOfEach(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	var r natskv.Resources
+	for i := range 300 {
+		r.SecurityGroups = append(r.SecurityGroups, natskv.SecurityGroup{ID: fmt.Sprint("g", i)})
+	}
+	c.applyAll(r)
+	h := c.host("h1", "192.0.2.1")
+	var groups []*watched
+	for _, g := range r.SecurityGroups {
+		groups = append(groups, h.watch(transport.GroupScope, g.ID))
+	}
+	for i := range r.SecurityGroups {
+		groups[i].wantCount(1)
+		r.SecurityGroups[i].Rules = []natskv.Rule{{Direction: transport.Egress}}
+	}
+	c.applyAll(r)
+	for _, w := range groups {
+		await(w, func(g transport.Group) bool { return len(g.Rules) == 1 })
+	}
+}
