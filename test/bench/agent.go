@@ -47,7 +47,7 @@ func startAgent(t *step, resources natskv.Resources, config string) agentBed {
 	labtest.Must(t, h.Launch())
 	labtest.Must(t, h.AwaitReady(t.Context()))
 	profile(t, h.MetricsURL)
-	b := &bed{plugger: newPlugger(t, h.Host), subject: ovsagentd, host: h.Host, agent: h.Agent, marker: agentMarker, deferred: t.rest}
+	b := &bed{plugger: newPlugger(h.Host), subject: ovsagentd, host: h.Host, agent: h.Agent, marker: agentMarker, deferred: t.rest}
 	return agentBed{b, c, h.StateDir}
 }
 

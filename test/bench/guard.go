@@ -64,6 +64,7 @@ func flood(t *step, s subject) {
 				next = next.Add(pause)
 				time.Sleep(time.Until(next))
 			}
+			labtest.Get(b.host.Appctl("version"))(t) // It answers once it has had a turn at the frames.
 			awaitIdle(t, 100*time.Millisecond, 10*time.Second)
 		})))
 	}

@@ -53,7 +53,7 @@ func newNeutronBed(t *step, rig *neutronrig.Rig, s subject) *neutronBed {
 	}
 	n.node.Configure(t, settings...)
 	agent := n.node.StartAgent(t, n.program)
-	n.bed = &bed{plugger: newPlugger(t, n.node.Host), subject: s, host: n.node.Host, agent: agent, deferred: deferred}
+	n.bed = &bed{plugger: newPlugger(n.node.Host), subject: s, host: n.node.Host, agent: agent, deferred: deferred}
 	if s == ovsagentd {
 		profile(t, "http://"+metrics)
 	}

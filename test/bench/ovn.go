@@ -38,7 +38,7 @@ func startOVN(t *step, declared []port) *bed {
 	labtest.Get(h.Exec("ovn-sbctl", "-vsyslog:off", "wait-until", "Chassis", hostName))(t)
 	nbctl("--wait=hv", "sync")
 	labtest.Get(h.Exec("ovn-appctl", "-t", "ovn-northd", "pause"))(t)
-	return &bed{plugger: newPlugger(t, h), subject: ovn, host: h, agent: controller, marker: "ovn-installed"}
+	return &bed{plugger: newPlugger(h), subject: ovn, host: h, agent: controller, marker: "ovn-installed"}
 }
 
 // declareToOVN writes what Neutron's OVN driver makes of ports with port security in a default group.

@@ -19,14 +19,23 @@ type (
 	array  = []any
 )
 
-// plugger is the lightest client that can time a plug: it has no cache and no goroutine, hears only of changed
-// Interface rows, and stamps a message when it is read, before it is decoded.
+// plugger plugs and unplugs devices, each time on a new connection: ovsdb-server may drop one that is left idle.
 type plugger struct {
+	socket string
+	// uuids has the Port row of each plugged device.
+	uuids map[string]string
+}
+
+func newPlugger(h *lab.Host) *plugger {
+	return &plugger{socket: strings.TrimPrefix(h.OVSDBConnection(), "unix:"), uuids: map[string]string{}}
+}
+
+// session is the lightest client that can time a plug: it has no cache and no goroutine, and stamps a message when it
+// is read, before it is decoded.
+type session struct {
 	conn     *net.UnixConn
 	decoder  *json.Decoder
 	lastRead time.Time
-	// uuids has the Port row of each plugged device.
-	uuids map[string]string
 }
 
 type message struct {
@@ -36,37 +45,38 @@ type message struct {
 	Error  json.RawMessage
 }
 
-func newPlugger(t *step, h *lab.Host) *plugger {
-	address := &net.UnixAddr{Name: strings.TrimPrefix(h.OVSDBConnection(), "unix:")}
-	p := &plugger{conn: labtest.Get(net.DialUnix("unix", nil, address))(t), uuids: map[string]string{}}
-	t.Cleanup(func() { _ = p.conn.Close() })
-	p.decoder = json.NewDecoder(p)
-	p.call(t, "monitor", "Open_vSwitch", nil, object{"Interface": object{
-		"columns": array{"name", "ofport", "external_ids"},
-		"select":  object{"initial": false, "insert": false, "delete": false},
-	}})
-	return p
+func (p *plugger) dial(t *step) *session {
+	s := &session{conn: labtest.Get(net.DialUnix("unix", nil, &net.UnixAddr{Name: p.socket}))(t)}
+	s.decoder = json.NewDecoder(s)
+	t.Cleanup(s.close)
+	return s
 }
 
-func (p *plugger) Read(buffer []byte) (int, error) {
-	n, err := p.conn.Read(buffer)
-	p.lastRead = time.Now()
+func (s *session) close() { _ = s.conn.Close() }
+
+func (s *session) Read(buffer []byte) (int, error) {
+	n, err := s.conn.Read(buffer)
+	s.lastRead = time.Now()
 	return n, err
 }
 
 // send returns the time at which the request, already encoded, began to leave.
-func (p *plugger) send(t *step, method string, params ...any) time.Time {
+func (s *session) send(t *step, method string, params ...any) time.Time {
 	text := labtest.Get(json.Marshal(object{"id": 0, "method": method, "params": params}))(t)
-	labtest.Must(t, p.conn.SetDeadline(time.Now().Add(3*lab.Patience)))
+	labtest.Must(t, s.conn.SetDeadline(time.Now().Add(3*lab.Patience)))
 	start := time.Now()
-	labtest.Get(p.conn.Write(text))(t)
+	labtest.Get(s.conn.Write(text))(t)
 	return start
 }
 
-func (p *plugger) receive(t *step, awaited string) message {
+func (s *session) receive(t *step, awaited string) message {
 	var m message
-	if err := p.decoder.Decode(&m); err != nil {
+	if err := s.decoder.Decode(&m); err != nil {
 		t.Fatalf("wait for %s: %v", awaited, err)
+	}
+	if m.Method == "echo" {
+		labtest.Get(s.conn.Write([]byte(`{"id":"echo","result":[],"error":null}`)))(t)
+		return s.receive(t, awaited)
 	}
 	if m.Method == "" && string(m.Error) != "null" {
 		t.Fatalf("OVSDB refused a request: %s", m.Error)
@@ -74,14 +84,9 @@ func (p *plugger) receive(t *step, awaited string) message {
 	return m
 }
 
-// call returns the result of a request, and discards the updates that come before it.
-func (p *plugger) call(t *step, method string, params ...any) json.RawMessage {
-	p.send(t, method, params...)
-	for {
-		if m := p.receive(t, "the reply to "+method); m.Method == "" {
-			return m.Result
-		}
-	}
+func (s *session) call(t *step, method string, params ...any) json.RawMessage {
+	s.send(t, method, params...)
+	return s.receive(t, "the reply to "+method).Result
 }
 
 type outcome struct {
@@ -110,6 +115,7 @@ func changePorts(bridge, mutator string, ports array) object {
 // plugging is a transaction under way.
 type plugging struct {
 	*plugger
+	*session
 	ports []port
 	start time.Time
 }
@@ -129,8 +135,12 @@ func (p *plugger) begin(t *step, bridge string, ports ...port) plugging {
 			object{"op": "insert", "table": "Port", "uuid-name": row, "row": object{"name": each.device, "tag": deadVLAN, "interfaces": array{"named-uuid", iface}}})
 		refs = append(refs, array{"named-uuid", row})
 	}
-	p.call(t, "echo", "drain")
-	return plugging{p, ports, p.send(t, "transact", append(ops, changePorts(bridge, "insert", refs))...)}
+	s := p.dial(t)
+	s.call(t, "monitor", "Open_vSwitch", nil, object{"Interface": object{
+		"columns": array{"name", "ofport", "external_ids"},
+		"select":  object{"initial": false, "insert": false, "delete": false},
+	}})
+	return plugging{p, s, ports, s.send(t, "transact", append(ops, changePorts(bridge, "insert", refs))...)}
 }
 
 // interfaceRow is a row as a monitor sends it.
@@ -152,6 +162,7 @@ func (r interfaceRow) has(marker string) bool {
 
 // await returns the time until the last port had the marker, or its ofport if marker is empty.
 func (p plugging) await(t *step, marker string) time.Duration {
+	defer p.close()
 	pending := map[string]bool{}
 	for _, each := range p.ports {
 		pending[each.device] = true
@@ -187,5 +198,7 @@ func (p *plugger) unplug(t *step, bridge string, ports ...port) {
 	for _, each := range ports {
 		refs = append(refs, array{"uuid", p.uuids[each.device]})
 	}
-	outcomes(t, p.call(t, "transact", "Open_vSwitch", changePorts(bridge, "delete", refs)))
+	s := p.dial(t)
+	defer s.close()
+	outcomes(t, s.call(t, "transact", "Open_vSwitch", changePorts(bridge, "delete", refs)))
 }
