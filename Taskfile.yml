@@ -36,6 +36,39 @@ tasks:
       - scripts/install-packages neutron
       - go test -race -tags neutron -timeout 20m {{.CLI_ARGS | default .PACKAGES}}
 
+  test:kernel:
+    desc: Run the tests of the kernel datapath, in one boot of Debian's kernel under QEMU
+    env: {CGO_ENABLED: "0", LAB_DATAPATH: system, KERNEL_VM_ENV: CI LAB_DATAPATH}
+    cmds:
+      - scripts/install-packages kernel
+      - go test -c -tags kernel -o bin/kernel.test ./test/kernel
+      - scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre && exec "$@"' - bin/kernel.test -test.v {{.CLI_ARGS}}
+
+  test:model:
+    desc: Play 300 random histories against the agent (./task test:model -- -rapid.seed=N repeats a failure)
+    cmds:
+      - scripts/install-packages test
+      - go test -count=1 -v -timeout 2h ./test/model -rapid.checks=300 -rapid.steps=60 -rapid.seed=0 {{.CLI_ARGS}}
+
+  soak:
+    desc: Plug and unplug 10,000 ports and show that nothing grows (./task soak -- -cycles=1000)
+    cmds:
+      - scripts/install-packages test
+      - go test -count=1 -v -timeout 2h -tags soak ./test/soak {{.CLI_ARGS}}
+
+  bench:
+    desc: Measure beside OVN and Neutron's agent into dist/bench, in about 15 minutes (./task bench -- -h)
+    interactive: true
+    env: {CGO_ENABLED: "0"}
+    vars:
+      VERSION:
+        sh: git describe --tags --always --dirty 2>/dev/null || echo unknown
+    cmds:
+      - scripts/install-packages bench
+      - go build -trimpath -ldflags '-s -w -X github.com/ovsagentd/ovsagentd/internal/cli.version={{.VERSION}}' -o bin/release/ovsagentd ./cmd/ovsagentd
+      - go build -trimpath -o bin/bench ./test/bench
+      - bin/bench {{.CLI_ARGS}}
+
   lint:
     desc: Run go vet, golangci-lint and shellcheck
     cmds:
