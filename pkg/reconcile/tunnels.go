@@ -22,7 +22,7 @@ func (r *reconciler) reaches(addr netip.Addr) bool {
 }
 
 func (r *reconciler) reconcileTunnelPort(v *view, kind transport.NetworkType) {
-	t, interfaceType := r.cfg.Tunnels, string(kind)
+	t, name, interfaceType := r.cfg.Tunnels, tunnelPortName(kind), string(kind)
 	options := map[string]string{
 		"remote_ip": "flow", "key": "flow", "local_ip": t.LocalIP.String(), "df_default": strconv.FormatBool(!t.MayFragment),
 	}
@@ -43,11 +43,14 @@ func (r *reconciler) reconcileTunnelPort(v *view, kind transport.NetworkType) {
 	if kind == transport.GRE && t.LocalIP.Is6() {
 		interfaceType, options["packet_type"] = ip6gre, "legacy_l2"
 	}
-	d, _ := r.ensureInterface(v, r.bridges.at(v, r.tunnel.name), ovsdb.NewPort{Name: tunnelPortName(kind)}, interfaceType, options)
-	if d.ofport != 0 {
-		v.install(r.tunnel, pipeline.TunnelPort(d.ofport, kind)...)
-	} else if d.Error == "" {
-		r.missing.offer(v, needTunnels, "tunnel port "+tunnelPortName(kind))
+	// Until br-int is ours the takeover may yet be refused, and then nothing may have changed.
+	if r.links.at(v, r.integration).ours {
+		r.ensureInterface(v, r.bridges.at(v, r.tunnel.name), ovsdb.NewPort{Name: name}, interfaceType, options)
+	}
+	if port := r.ofport(v, r.tunnel, name); port != 0 {
+		v.install(r.tunnel, pipeline.TunnelPort(port, kind)...)
+	} else if r.devices.at(v, name).Error == "" {
+		r.missing.offer(v, needTunnels, "tunnel port "+name)
 	}
 }
 
