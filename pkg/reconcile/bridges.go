@@ -124,7 +124,8 @@ func (r *reconciler) ensurePatch(v *view, b monitor.Bridge, p patch) {
 func (r *reconciler) ensureInterface(v *view, b monitor.Bridge, p ovsdb.NewPort, kind string, options map[string]string,
 ) (device, bool) {
 	columns := ovsdb.Row{"type": kind, "options": ovsdb.Map(options)}
-	d, exists := r.devices.get(v, p.Name)
+	d := r.devices.at(v, p.Name)
+	exists := d.Port.UUID != ""
 	switch {
 	case b.UUID == "":
 		return d, false

@@ -144,11 +144,17 @@ func (inv *inventory) number(row monitor.Interface) (flows.OFPort, uint64) {
 
 func (inv *inventory) publish(name string, now time.Time) {
 	row, exists := inv.rows[name]
+	old := inv.devices.values[name]
 	if !exists {
-		inv.devices.remove(name)
+		// A tunnel port goes on receiving until the switch has removed it too.
+		if m := inv.bridges[old.Bridge]; m != nil && m.byName[name] != 0 && old.tunnelType().IsTunnel() {
+			old.Port = monitor.Port{}
+			inv.devices.set(name, old)
+		} else {
+			inv.devices.remove(name)
+		}
 		return
 	}
-	old := inv.devices.values[name]
 	d := device{Interface: row, times: old.times}
 	d.ofport, d.arrival = inv.number(row)
 	d.OFPort = 0

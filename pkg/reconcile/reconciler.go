@@ -118,7 +118,7 @@ func newReconciler(cfg Config) *reconciler {
 	r.remotes = newDerived(g, "endpoints of network", r.reconcileRemote)
 	r.profiles = newDerived(g, "ports in security groups", r.reconcileProfile)
 	r.groups = newDerived(g, "security group", r.reconcileGroup)
-	r.sets = newDerived(g, "addresses", r.reconcileSet)
+	r.sets = newDerived(g, "rules naming", r.reconcileSet)
 	r.policies = newDerived(g, "QoS of port", r.reconcilePolicy)
 	r.leases = newDerived(g, "DHCP of port", r.reconcileDHCP)
 	r.shapers = newDerived(g, "queues of bridge", r.reconcileShaper)

@@ -15,6 +15,13 @@ const ip6gre = "ip6gre"
 // tunnelPortName names the one port that serves every peer. A port for each would slow every plug.
 func tunnelPortName(kind transport.NetworkType) string { return string(kind) + "-flow" }
 
+func (d device) tunnelType() transport.NetworkType {
+	if d.Type == ip6gre {
+		return transport.GRE
+	}
+	return transport.NetworkType(d.Type)
+}
+
 // reaches reports whether addr is another host on this host's underlay.
 func (r *reconciler) reaches(addr netip.Addr) bool {
 	local := r.cfg.Tunnels.LocalIP
@@ -57,17 +64,14 @@ func (r *reconciler) reconcileTunnelPort(v *view, kind transport.NetworkType) {
 // reconcileStrayTunnel removes the tunnel ports of br-tun that are not ours, such as those that Neutron's agent
 // made for each peer. The switch prefers them for what arrives, so they are admitted until they are gone.
 func (r *reconciler) reconcileStrayTunnel(v *view, d device) {
-	kind := transport.NetworkType(d.Type)
-	if d.Type == ip6gre {
-		kind = transport.GRE
-	}
+	kind := d.tunnelType()
 	if !kind.IsTunnel() || d.Name == tunnelPortName(kind) && slices.Contains(r.cfg.Tunnels.Types, kind) {
 		return
 	}
 	if d.ofport != 0 {
 		v.install(r.tunnel, pipeline.TunnelPort(d.ofport, kind)...)
 	}
-	if r.links.at(v, r.tunnel).up {
+	if r.links.at(v, r.tunnel).up && d.Port.UUID != "" {
 		v.write(ovsdb.RemovePort(d.Port.UUID))
 	}
 }
