@@ -22,7 +22,7 @@ func RouterPort(vlan VLAN, mac transport.MAC, ips []netip.Addr, host transport.M
 		ToRouterUplink.flow(prioHigh, icmp6(routerAdvert).and(vlan.is(), fromMAC(mac))...),
 		ToRouterUplink.flow(prioNormal, vlan.is(), fromMAC(mac)).Do(flows.LoadBytes(flows.EthSrc, host[:]), ToUplink.next()),
 	}
-	for _, ip := range ips {
+	for _, ip := range append([]netip.Addr{linkLocal(mac).Addr()}, ips...) {
 		if !ip.Is4() {
 			all = append(all, ToRouterUplink.flow(prioHigh, icmp6(neighbourSolicit).and(vlan.is(), address(flows.NDTarget, ip))...))
 			continue
@@ -38,7 +38,9 @@ func RouterPort(vlan VLAN, mac transport.MAC, ips []netip.Addr, host transport.M
 
 // RemoteRouter recognises, on br-int, the frames that another host has routed.
 func RemoteRouter(host transport.MAC) []flows.Flow {
-	return []flows.Flow{FromUplink.flow(prioNormal, fromMAC(host)).Do(FromRouter.next())}
+	// That host's copy of a router, probing for its address, would make this host's copy give the address up.
+	probe := icmp6(neighbourSolicit).and(address(flows.IPv6Src, netip.IPv6Unspecified()))
+	return []flows.Flow{FromUplink.flow(prioNormal, fromMAC(host)).Do(FromRouter.next()), FromRouter.flow(prioHigh, probe...)}
 }
 
 // UnlearnedRouter keeps br-tun from learning another host's router MAC.
