@@ -174,6 +174,7 @@ func TestMinimumBandwidth(t *testing.T) {
 	t.Run("a tunnelled port says that it has no guarantee", func(t *testing.T) {
 		declare(c, "", port{"b", "blue", "h1", 1, "qos_policy: gold"})
 		c.WaitState("b", transport.Up, "needs a VLAN or flat network")
+		wantQueues(t, "min-rate=5000000")
 	})
 	t.Run("the rows go with the last guarantee, even with the agent stopped", func(t *testing.T) {
 		h.StopAgent()
