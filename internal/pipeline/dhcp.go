@@ -5,16 +5,15 @@ import "github.com/ovsagentd/ovsagentd/pkg/flows"
 // DHCPMeter bounds the requests of one port that reach the agent.
 func DHCPMeter() flows.Meter { return flows.Meter{Packets: true, Rate: 10, Burst: 20} }
 
-// AnswerDHCP sends a port's DHCPv4 and DHCPv6 requests, as chosen, to the agent and not to the network.
+// AnswerDHCP sends a port's DHCPv4 requests, its DHCPv6 requests or both to the agent and not to the network.
 func AnswerDHCP(port Key, meter uint32, v4, v6 bool) []flows.Flow {
-	var requests []packet
-	if v4 {
-		requests = append(requests, packet{ipv4().is()})
+	var only flows.Match
+	if !v6 {
+		only = ipv4().is()
+	} else if !v4 {
+		only = ipv6().is()
 	}
-	if v6 {
-		requests = append(requests, packet{ipv6().is()})
-	}
-	return DHCP.each(prioNormal, requests, port.in(regPort), flows.Limit(meter), flows.Output(flows.Controller))
+	return []flows.Flow{DHCP.flow(prioNormal, port.in(regPort), only).Do(flows.Limit(meter), flows.Output(flows.Controller))}
 }
 
 // Sender returns the key of the port whose request this is.

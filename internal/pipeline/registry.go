@@ -12,9 +12,13 @@ type Pool uint8
 // The pools.
 const (
 	VLANs Pool = iota + 1
-	Meters
 	Queues
+	// Meters needs no Register, because a meter's flow names its port.
+	Meters
 )
+
+// MeterKey returns the key under which a port holds its meter in a table.
+func MeterKey(port Key, t Table) Key { return port + Key(t) }
 
 // Register records that key holds a number. The record is committed together with the flows that use the number, so
 // unlike a Port row it is right after a crash at any moment.
@@ -31,6 +35,12 @@ type Legacy struct {
 	Open map[flows.OFPort]bool
 }
 
+// Superseded reports whether a flow is in one of the inner tables of Neutron's agent, which no new packet reaches
+// once the entry flow is in place.
+func Superseded(f flows.Installed) bool {
+	return !f.Own() && f.Flow.Table() != uint8(Entry) && f.Flow.Table() < uint8(Classify)
+}
+
 // Recover reads br-int's flows.
 func Recover(installed []flows.Installed) Legacy {
 	l := Legacy{Numbers: map[Pool]map[Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort]bool{}}
@@ -43,6 +53,8 @@ func Recover(installed []flows.Installed) Legacy {
 		case !i.Own():
 		case f.Table() == uint8(Classify):
 			l.Open[flows.OFPort(f.Value(flows.InPort))] = true
+		case f.Meter() != 0:
+			l.Numbers[Meters][MeterKey(Key(f.Value(regPort)), Table(f.Table()))] = f.Meter()
 		case f.Table() == uint8(Registry) && f.Priority() >= uint16(VLANs) && f.Priority() <= uint16(Queues):
 			l.Numbers[Pool(f.Priority())][Key(f.Value(flows.XReg2))] = uint32(f.Value(flows.Reg0))
 		}

@@ -42,18 +42,26 @@ func Addresses(p Port) []flows.Flow {
 	}
 	var all []flows.Flow
 	sources := slices.Clone(p.Sources)
-	for _, mac := range p.MACs() {
+	macs := p.MACs()
+	// An ARP may name any of the port's MACs as its sender. With only one, that needs no second table.
+	sha, afterARP := flows.EqBytes(flows.ARPSHA, p.MAC[:]), EgressBandwidth
+	if len(macs) > 1 {
+		sha, afterARP = flows.Match{}, Claims
+	}
+	for _, mac := range macs {
 		sources = append(sources, transport.AddressPair{MAC: mac, Prefix: linkLocal(mac)})
-		all = append(all,
-			Source.flow(prioLow, p.is(), fromMAC(mac)).Do(Unowned.next()),
-			Claims.flow(prioNormal, p.is(), ethertype(ethARP), flows.EqBytes(flows.ARPSHA, mac[:])).Do(EgressBandwidth.next()))
+		all = append(all, Source.flow(prioLow, p.is(), fromMAC(mac)).Do(Unowned.next()))
+		if afterARP == Claims {
+			all = append(all,
+				Claims.flow(prioNormal, p.is(), ethertype(ethARP), flows.EqBytes(flows.ARPSHA, mac[:])).Do(EgressBandwidth.next()))
+		}
 	}
 	for _, s := range sources {
 		f, sender := familyOf(s.Prefix.Addr()), packet{p.is(), fromMAC(s.MAC)}
 		all = append(all, Source.flow(prioNormal, sender.and(f.is(), flows.InPrefix(f.src, s.Prefix))...).Do(Owned.next()))
 		if s.Prefix.Addr().Is4() {
-			arp := sender.and(ethertype(ethARP), flows.InPrefix(flows.ARPSPA, s.Prefix))
-			all = append(all, Source.flow(prioNormal, arp...).Do(Claims.next()))
+			arp := sender.and(ethertype(ethARP), flows.InPrefix(flows.ARPSPA, s.Prefix), sha)
+			all = append(all, Source.flow(prioNormal, arp...).Do(afterARP.next()))
 		} else {
 			advert := icmp6(neighbourAdvert).and(p.is(), flows.InPrefix(flows.NDTarget, s.Prefix))
 			all = append(all, Claims.flow(prioNormal, advert...).Do(EgressBandwidth.next()))

@@ -126,7 +126,7 @@ const (
 	// ToUplink tags the frame and sends it to its segment's patch port.
 	ToUplink Table = 161
 
-	// Registry sees no packet. Its flows record which local VLAN, meter and queue numbers are whose.
+	// Registry sees no packet. Its flows record which local VLAN and queue numbers are whose.
 	Registry Table = 200
 )
 

@@ -43,6 +43,13 @@ func TunnelPort(port flows.OFPort, kind transport.NetworkType) []flows.Flow {
 	return []flows.Flow{Entry.flow(prioEntry, inPort(port)).Do(KeyOf(string(kind)).load(regTunnelType), tunPeers.next())}
 }
 
+// SoleTunnelType admits what known peers send to any tunnel port, on a host where that can be of one type only. In a
+// rollback, Neutron's agent adds its ports, which the switch prefers, before the flows that admit them.
+func SoleTunnelType(local netip.Addr, kind transport.NetworkType) []flows.Flow {
+	return []flows.Flow{Entry.flow(prioEntry-1, address(familyOf(local).tunDst, local)).
+		Do(KeyOf(string(kind)).load(regTunnelType), tunPeers.next())}
+}
+
 // Peer makes a host known.
 func Peer(addr netip.Addr) []flows.Flow {
 	return []flows.Flow{tunPeers.flow(prioNormal, address(familyOf(addr).tunSrc, addr)).Do(tunIn.next())}

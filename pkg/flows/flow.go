@@ -78,8 +78,15 @@ func (f Flow) Priority() uint16 { return f.priority }
 // Value returns what f matches in an integer field, or zero.
 func (f Flow) Value(field Field) uint64 { return lookup(f.match, field) }
 
-// Overlaps reports whether f and other are the same entry of a table, whatever their actions.
-func (f Flow) Overlaps(other Flow) bool { return f.key == other.key }
+// Meter returns the meter that f passes packets through, or zero.
+func (f Flow) Meter() uint32 {
+	for kind, c := range elements([]byte(f.instructions())) {
+		if kind == instMeter {
+			return uint32(c.Uint(4))
+		}
+	}
+	return 0
+}
 
 func (f Flow) instructions() string {
 	if f.part {

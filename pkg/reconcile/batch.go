@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -103,6 +105,9 @@ func (e *engine) plan(l *link, now time.Time) *step {
 		e.counts.Clashes++
 		e.log.Warn().Str("bridge", l.name).Stringer("flow", f).Msg("left out a flow that records disagree on, or that is too large")
 	}
+	if !l.sweep.IsZero() && !now.Before(l.sweep) {
+		l.stale = true
+	}
 	switch {
 	case l.sw == nil, l.phase != owned && !l.stale, now.Before(l.retry):
 		return nil
@@ -110,6 +115,7 @@ func (e *engine) plan(l *link, now time.Time) *step {
 		s.survey = true
 	case l.stale:
 		s.full, s.all = true, l.flows.All()
+		s.spare = l == e.integration && e.legacy.foreign && !l.synced || now.Before(l.sweep)
 	}
 	l.stale = false
 	return s
@@ -150,7 +156,7 @@ func (e *engine) finish(b *batch, now time.Time) {
 			count := len(s.change.Add) + len(s.change.Delete)
 			changed += count
 			if s.full {
-				e.synced(l, s, count)
+				e.synced(l, s, count, now)
 			}
 		}
 	}
@@ -187,15 +193,25 @@ func (e *engine) surveyed(l *link, installed []flows.Installed) {
 	}
 }
 
-func (e *engine) synced(l *link, s *step, changed int) {
-	event := e.log.Info()
+// grace is how long a takeover leaves the other agent's inner tables. Until the datapath has been revalidated, packets
+// that went into conntrack by that agent's flows come out in them.
+const grace = 2 * time.Second
+
+func (e *engine) synced(l *link, s *step, changed int, now time.Time) {
+	level := zerolog.InfoLevel
 	switch {
+	case s.spare && !l.synced:
+		l.sweep = now.Add(grace)
+		time.AfterFunc(grace, e.signal)
+	case !s.spare && !l.sweep.IsZero():
+		l.sweep = time.Time{}
 	case l.synced && changed == 0:
-		event = e.log.Debug()
+		level = zerolog.DebugLevel
 	case l.synced:
 		e.counts.Repairs++
 	}
-	event.Str("bridge", l.name).Int("flows", len(s.all)).Int("added", len(s.change.Add)).Int("deleted", len(s.change.Delete)).
+	e.log.WithLevel(level).Str("bridge", l.name).Int("flows", len(s.all)).
+		Int("added", len(s.change.Add)).Int("deleted", len(s.change.Delete)).
 		Msg("the bridge is in sync")
 	l.synced, l.problem = true, ""
 }

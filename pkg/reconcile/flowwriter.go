@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
@@ -25,8 +27,10 @@ type step struct {
 
 	// survey only reads the flows. Otherwise change is applied, or with full, whatever makes the bridge equal to all.
 	survey, full bool
-	change       flows.Change
-	all          []flows.Flow
+	// spare leaves the superseded flows of another agent in place.
+	spare  bool
+	change flows.Change
+	all    []flows.Flow
 	// meters is not nil for br-int. It holds the changed ones, or with full all of them. A zero rate means none.
 	meters map[uint32]flows.Meter
 	// flushBefore holds the conntrack zones that come into use, and flushAfter those that go out of it.
@@ -68,6 +72,9 @@ func (w *flowWriter) perform(s *step) (err error) {
 		if s.installed, err = s.sw.Dump(); err != nil || s.survey {
 			return err
 		}
+		if s.spare {
+			s.installed = slices.DeleteFunc(s.installed, pipeline.Superseded)
+		}
 		s.change = flows.Diff(s.installed, s.all)
 	}
 	if s.meters == nil {
@@ -78,7 +85,9 @@ func (w *flowWriter) perform(s *step) (err error) {
 			return err
 		}
 		for id := range w.meters {
-			s.meters[id] = s.meters[id]
+			if _, wanted := s.meters[id]; !wanted {
+				s.meters[id] = flows.Meter{}
+			}
 		}
 	}
 	var add, modify, remove []flows.Meter

@@ -140,8 +140,9 @@ func (g *graph) touch(c *cell) {
 // settle runs the queue. Facts are released only when it is empty, so one that passes from reader to reader is kept.
 func (g *graph) settle() {
 	for len(g.queue)+len(g.idle) > 0 {
-		for i := 0; i < len(g.queue); i++ {
-			if o := g.queue[i]; o.queued {
+		for len(g.queue) > 0 {
+			o := g.queue[0]
+			if g.queue = g.queue[1:]; o.queued {
 				g.run(o)
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -35,10 +37,10 @@ func (e *engine) record(r portReport, now time.Time) {
 		p.timeline = Timeline{Seen: r.times.seen}
 	}
 	p.timeline.OFPort = r.times.numbered
-	log := e.log.Debug()
+	level := zerolog.DebugLevel
 	switch {
 	case s.State == transport.Up && p.working != r.plug:
-		log = e.log.Info()
+		level = zerolog.InfoLevel
 		if p.working = r.plug; p.timeline.Acknowledged.IsZero() {
 			p.timeline.Acknowledged = now
 			if took := now.Sub(r.times.seen); !r.inherited && e.cfg.OnBind != nil {
@@ -46,14 +48,13 @@ func (e *engine) record(r portReport, now time.Time) {
 			}
 		}
 	case s.State == transport.Failed:
-		log = e.log.Warn()
+		level = zerolog.WarnLevel
 	case ended:
-		log = e.log.Info()
+		level = zerolog.InfoLevel
 	}
 	if ended || s.State != p.status.State || s.Reason != p.status.Reason {
-		log.Str("port", s.ID).Str("state", string(s.State)).Str("reason", s.Reason).Str("device", r.device).Msg("port changed")
-	} else {
-		log.Discard().Send()
+		e.log.WithLevel(level).Str("port", s.ID).Str("state", string(s.State)).Str("reason", s.Reason).
+			Str("device", r.device).Msg("port changed")
 	}
 	if ended || !reflect.DeepEqual(s, p.status) {
 		e.reporter.port(s, ended)

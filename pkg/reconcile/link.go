@@ -41,6 +41,8 @@ type link struct {
 	retry   time.Time
 	// synced says that it has been brought up to date at least once.
 	synced bool
+	// sweep, if set, is when the flows of the agent that was taken over from are to be removed.
+	sweep time.Time
 }
 
 func (l *link) String() string { return l.name }

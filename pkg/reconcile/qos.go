@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"strconv"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -132,7 +131,7 @@ const noMeters = "all meters are in use"
 
 // meter asks for a port's meter in a table, and returns its number.
 func (r *reconciler) meter(v *view, port string, table pipeline.Table, m flows.Meter) (uint32, bool) {
-	l := r.number(v, pipeline.Meters, pipeline.KeyOf("meter", port, strconv.Itoa(int(table))))
+	l := r.meterIDs.take(v, pipeline.MeterKey(portKey(port), table))
 	if l == nil {
 		return 0, false
 	}

@@ -54,6 +54,9 @@ func (r *reconciler) reconcileTunnelPort(v *view, kind transport.NetworkType) {
 	if r.links.at(v, r.integration).ours {
 		r.ensureInterface(v, r.bridges.at(v, r.tunnel.name), ovsdb.NewPort{Name: name}, interfaceType, options)
 	}
+	if len(t.Types) == 1 {
+		v.install(r.tunnel, pipeline.SoleTunnelType(t.LocalIP, kind)...)
+	}
 	if port := r.ofport(v, r.tunnel, name); port != 0 {
 		v.install(r.tunnel, pipeline.TunnelPort(port, kind)...)
 	} else if r.devices.at(v, name).Error == "" {
