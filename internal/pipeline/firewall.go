@@ -27,16 +27,16 @@ const (
 
 // side is one direction of the firewall.
 type side struct {
-	start, state, profile, members, rules, verdict, accepted Table
+	start, state, profile, members, rules, verdict, resume, accepted Table
 	// remoteMAC is the field with the other end's MAC.
 	remoteMAC flows.Field
 }
 
 func sideOf(d transport.Direction) side {
 	if d == transport.Egress {
-		return side{Owned, EgressState, EgressProfile, EgressMembers, EgressRules, EgressVerdict, EgressBandwidth, flows.EthDst}
+		return side{Owned, EgressState, EgressProfile, EgressMembers, EgressRules, EgressVerdict, EgressResume, EgressBandwidth, flows.EthDst}
 	}
-	return side{Ingress, IngressState, IngressProfile, IngressMembers, IngressRules, IngressVerdict, IngressBandwidth, flows.EthSrc}
+	return side{Ingress, IngressState, IngressProfile, IngressMembers, IngressRules, IngressVerdict, IngressResume, IngressBandwidth, flows.EthSrc}
 }
 
 // remote returns the field with the other end's IP address.
@@ -73,6 +73,7 @@ func firewall(o Options) []flows.Flow {
 			Commit.otherwise(),
 		},
 		sideOf(transport.Egress).fixed(), sideOf(transport.Ingress).fixed(),
+		sideOf(transport.Egress).resuming(sideOf(transport.Ingress)), sideOf(transport.Ingress).resuming(sideOf(transport.Egress)),
 	)
 	for _, f := range families() {
 		// Committing only here, past both filters of a local pair, keeps a port from answering what it was denied.
@@ -86,6 +87,31 @@ func firewall(o Options) []flows.Flow {
 }
 
 const floodAllowed = 1<<flagFlooding | 1<<flagAllowed
+
+// resuming lets the responder revive an ended connection whose rule is back: in a download, only it has anything to
+// send again. The reply is turned round, shown to the rules of the connection's own direction, and turned back.
+// Other replies skip this, because it costs a datapath flow for each connection.
+func (s side) resuming(opposite side) []flows.Flow {
+	all := []flows.Flow{
+		s.verdict.flow(prioHighest+1, flagAsking.on()),
+		s.resume.flow(prioNormal, flagAllowed.on()).Do(s.accepted.next()),
+		s.resume.otherwise(),
+	}
+	ended := packet{
+		flows.Masked(flows.CTState, ctTracked|ctReply, ctTracked|ctReply|ctRelated), flows.Eq(flows.CTMark, markDenied),
+		flows.Masked(flows.IPFrag, 0, fragment),
+	}
+	for _, f := range families() {
+		for protocol, ports := range map[uint64]flows.Action{
+			protoTCP: flows.Swap(flows.TCPSrc, flows.TCPDst), protoUDP: flows.Swap(flows.UDPSrc, flows.UDPDst),
+		} {
+			turn := flows.Sequence(flows.Swap(flows.EthSrc, flows.EthDst), flows.Swap(f.src, f.dst), ports)
+			all = append(all, s.state.flow(prioHigh+1, ended.and(f.is(), flows.Eq(flows.IPProto, protocol))...).Do(
+				flagAllowed.lower(), turn, flagAsking.raise(), opposite.profile.run(), flagAsking.lower(), turn, s.resume.next()))
+		}
+	}
+	return all
+}
 
 func (s side) fixed() []flows.Flow {
 	answers := []packet{{connection(ctReply)}, {connection(ctRelated)}}

@@ -72,6 +72,8 @@ const (
 	EgressRules Table = 113
 	// EgressVerdict passes what was allowed, and marks the connections of what was not.
 	EgressVerdict Table = 114
+	// EgressResume passes a reply of an ended connection if the rules allow the connection again.
+	EgressResume Table = 115
 
 	// FromUplink sends frames from other hosts' distributed routers to FromRouter, and the rest to Learn.
 	FromUplink Table = 116
@@ -105,13 +107,14 @@ const (
 	// FloodBucket outputs to a few ports, so that a plug rewrites a short flow however many ports there are.
 	FloodBucket Table = 138
 
-	// Ingress holds what a port always receives, and starts the ingress firewall. The next five mirror egress.
+	// Ingress holds what a port always receives, and starts the ingress firewall. The next six mirror egress.
 	Ingress        Table = 140
 	IngressState   Table = 141
 	IngressProfile Table = 142
 	IngressMembers Table = 143
 	IngressRules   Table = 144
 	IngressVerdict Table = 145
+	IngressResume  Table = 146
 
 	// IngressBandwidth and IngressPackets apply the receiver's QoS policy.
 	IngressBandwidth Table = 150
@@ -184,6 +187,8 @@ const (
 	flagAllowed
 	// flagFlooding says that a profile is being asked whether its ports may have a multicast packet.
 	flagFlooding
+	// flagAsking says that a profile is being asked about a connection, and not about the packet in hand.
+	flagAsking
 	// flagPeerKnown, on br-tun, says that the tunnel destination is set.
 	flagPeerKnown
 

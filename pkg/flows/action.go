@@ -28,6 +28,8 @@ const (
 	nxLoad        = 7
 	nxResubmit    = 14
 	nxOutputField = 15
+	nxPush        = 27
+	nxPop         = 28
 	nxConjunction = 34
 	nxConntrack   = 35
 	nxClone       = 42
@@ -112,6 +114,14 @@ func LoadBits(f Field, offset, count int, value uint64) Action {
 // Move copies a field to another of the same size.
 func Move(from, to Field) Action {
 	return nicira(nxMove).put(uint64(from.bits()), 2).put(0, 4).put(from.reference(), 4).put(to.reference(), 4).extension()
+}
+
+// Swap exchanges two fields of the same size.
+func Swap(a, b Field) Action {
+	stack := func(subtype uint64, f Field) Action {
+		return nicira(subtype).put(0, 2).put(f.reference(), 4).put(uint64(f.bits()), 2).extension()
+	}
+	return Sequence(stack(nxPush, a), stack(nxPush, b), stack(nxPop, a), stack(nxPop, b))
 }
 
 // PushVLAN adds an 802.1Q tag.

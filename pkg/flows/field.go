@@ -33,6 +33,7 @@ const (
 	IPv4Dst
 	IPv6Src
 	IPv6Dst
+	TCPSrc
 	TCPDst
 	UDPSrc
 	UDPDst
@@ -101,13 +102,14 @@ var fields = [fieldCount]fieldInfo{
 	IPProto:    {"nw_proto", basic | 10, 1, decimal, 0},
 	IPDSCP:     {"ip_dscp", basic | 8, 1, decimal, 0},
 	IPFrag:     {"ip_frag", nxm1 | 26, 1, hexadecimal, 0},
-	IPv4Src:    {"ip_src", basic | 11, 4, ipAddress, 0},
-	IPv4Dst:    {"ip_dst", basic | 12, 4, ipAddress, 0},
-	IPv6Src:    {"ipv6_src", basic | 26, 16, ipAddress, 0},
-	IPv6Dst:    {"ipv6_dst", basic | 27, 16, ipAddress, 0},
-	TCPDst:     {"tcp_dst", basic | 14, 2, decimal, 0},
-	UDPSrc:     {"udp_src", basic | 15, 2, decimal, 0},
-	UDPDst:     {"udp_dst", basic | 16, 2, decimal, 0},
+	IPv4Src:    {"ip_src", basic | 11, 4, ipAddress, nxm0 | 7},
+	IPv4Dst:    {"ip_dst", basic | 12, 4, ipAddress, nxm0 | 8},
+	IPv6Src:    {"ipv6_src", basic | 26, 16, ipAddress, nxm1 | 19},
+	IPv6Dst:    {"ipv6_dst", basic | 27, 16, ipAddress, nxm1 | 20},
+	TCPSrc:     {"tcp_src", basic | 13, 2, decimal, nxm0 | 9},
+	TCPDst:     {"tcp_dst", basic | 14, 2, decimal, nxm0 | 10},
+	UDPSrc:     {"udp_src", basic | 15, 2, decimal, nxm0 | 11},
+	UDPDst:     {"udp_dst", basic | 16, 2, decimal, nxm0 | 12},
 	SCTPDst:    {"sctp_dst", basic | 18, 2, decimal, 0},
 	ICMPType:   {"icmp_type", basic | 19, 1, decimal, 0},
 	ICMPCode:   {"icmp_code", basic | 20, 1, decimal, 0},

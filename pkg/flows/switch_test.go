@@ -94,9 +94,10 @@ func vocabulary() []flows.Flow {
 			})),
 		flows.New(3, 2, flows.InPrefix(flows.TunIPv6Src, v6)).Do(flows.Move(flows.TunIPv6Src, flows.TunIPv6Dst)),
 		flows.New(4, 1, ip, proto(6), flows.Masked(flows.TCPDst, 1024, 0xfc00), flows.InPrefix(flows.IPv4Src, v4), flows.InPrefix(flows.IPv4Dst, v4)).
-			Do(flows.Load(flows.IPDSCP, 26), flows.Track(flows.Reg0, 5)),
+			Do(flows.Swap(flows.IPv4Src, flows.IPv4Dst), flows.Swap(flows.TCPSrc, flows.TCPDst), flows.Load(flows.IPDSCP, 26), flows.Track(flows.Reg0, 5)),
 		flows.New(4, 2, ipv6, proto(17), flows.Eq(flows.UDPSrc, 546), flows.Eq(flows.UDPDst, 547), flows.InPrefix(flows.IPv6Src, v6),
-			flows.Masked(flows.CTState, 0x22, 0x2a), flows.Eq(flows.CTMark, 1)).Do(flows.Commit(flows.Reg0, 1)),
+			flows.Masked(flows.CTState, 0x22, 0x2a), flows.Eq(flows.CTMark, 1)).
+			Do(flows.Swap(flows.IPv6Src, flows.IPv6Dst), flows.Swap(flows.UDPSrc, flows.UDPDst), flows.Commit(flows.Reg0, 1)),
 		flows.New(4, 3, ip, proto(132), flows.Eq(flows.SCTPDst, 9)).Also(flows.Conjunction(1<<31, 1, 2), flows.Conjunction(5, 2, 2)),
 		flows.New(4, 4, flows.Eq(flows.ConjID, 1<<31)),
 		flows.New(4, 5, ip, proto(1), flows.Eq(flows.ICMPType, 3), flows.Eq(flows.ICMPCode, 4)),

@@ -130,6 +130,10 @@ func extensionText(subtype uint64, c *openflow.Cursor) string {
 	case nxOutputField:
 		c.Take(2)
 		return "output:" + fieldName(c.Uint(4)) + "[]"
+	case nxPush:
+		return "push:" + fieldName(c.Uint(6)&0xffffffff) + "[]"
+	case nxPop:
+		return "pop:" + fieldName(c.Uint(6)&0xffffffff) + "[]"
 	case nxConjunction:
 		clause, clauses := c.Uint(1)+1, c.Uint(1)
 		return fmt.Sprintf("conjunction(%d,%d/%d)", c.Uint(4), clause, clauses)

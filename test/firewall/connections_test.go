@@ -100,6 +100,24 @@ func TestConnectionsEndAndResumeWithTheirRules(t *testing.T) {
 	s.wantPass("an answer before the next query", 1, 2, udp(server, client))
 	s.wantDrop("the next query", 2, 1, udp(client, server))
 	s.wantDrop("an answer after it", 1, 2, udp(server, client))
+
+	// Either end can resume it, but only by the rule of the connection's own direction.
+	for _, p := range paths {
+		client, server := p.f.at(p.n, 4000), p.f.at(1, 53)
+		for _, edit := range [][2]string{
+			{group("server", allOut, ingress("protocol: udp, port_range_min: 4000")), group("server", rules...)},
+			{group("clients", allIn), group("clients", allOut)},
+		} {
+			s.enforce(group("server", rules...))
+			s.wantPass("a query", p.n, 1, udp(client, server))
+			s.wantPass("its answer", 1, p.n, udp(server, client))
+			s.enforce(edit[0])
+			s.wantDrop("a query without its rule", p.n, 1, udp(client, server))
+			s.wantDrop("an answer without the query's rule", 1, p.n, udp(server, client))
+			s.enforce(edit[1])
+			s.wantPass("an answer once the rule is back", 1, p.n, udp(server, client))
+		}
+	}
 }
 
 func TestFragmentsShareTheVerdictOfTheirDatagram(t *testing.T) {

@@ -55,6 +55,7 @@ func TestFlowsGrowAsASum(t *testing.T) {
 		resources = append(resources, port(n, "h1", in("default")))
 	}
 	s := newSite(t, cloudtest.Options{}, resources...)
+	s.Apply(strings.ReplaceAll(network, "dhcp: false", "dhcp: true"))
 	s.plugStubs(1, ports)
 	within := func(what string, got, limit int) {
 		t.Helper()

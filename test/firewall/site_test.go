@@ -22,7 +22,7 @@ import (
 func TestMain(m *testing.M) { cloudtest.Main(m) }
 
 const (
-	// As Neutron's does by default, the agent leaves DHCP to the network.
+	// The agent leaves DHCP to the network, as Neutron's does by default.
 	network = `networks: [{id: net, type: vxlan, segmentation_id: 7,
   subnets: [{cidr: 10.0.0.0/16, dhcp: false}, {cidr: "fd00::/64", dhcp: false}]}]`
 
