@@ -1,0 +1,210 @@
+//go:build kernel
+
+// Package kernel_test checks what differs on the kernel datapath. `./task test:kernel` runs it under QEMU, where
+// everything is slow, so the tests share one cloud and measure only low rates.
+package kernel_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/lab"
+	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/test/cloudtest"
+)
+
+func TestMain(m *testing.M) { cloudtest.Main(m) }
+
+// The networks have the same addresses and the tunnels the same key, so a leak is answered by the wrong VM.
+const resources = `
+networks:
+  - {id: vxlan, type: vxlan, segmentation_id: 7, mtu: 1400, subnets: &s [{cidr: 10.0.0.0/24}, {cidr: "fd00::/64"}]}
+  - {id: gre, type: gre, segmentation_id: 7, mtu: 1400, subnets: *s}
+  - {id: geneve, type: geneve, segmentation_id: 7, mtu: 1400, subnets: *s}
+  - {id: vlan, type: vlan, physical_network: physnet1, segmentation_id: 7, mtu: 1400, subnets: *s}
+security_groups:
+  - {id: client, rules: [{direction: egress}, {direction: egress, ethertype: IPv6}]}
+  - id: server
+    rules:
+      - {direction: ingress, protocol: icmp, remote_group: client}
+      - {direction: ingress, protocol: tcp, port_range_min: 80}
+      - {direction: ingress, protocol: udp, port_range_min: 5000, port_range_max: 5009}
+      - {direction: ingress, ethertype: IPv6, protocol: ipv6-icmp, remote_group: client}
+      - {direction: ingress, ethertype: IPv6, protocol: tcp, port_range_min: 80}
+      - {direction: ingress, ethertype: IPv6, protocol: udp, port_range_min: 5000}
+qos_policies:
+  - {id: slow, egress_kbps: 500, egress_burst_kbits: 100}
+  - {id: assured, min_egress_kbps: 1000}
+x-client: &client {host: h1, mac: "fa:16:3e:00:00:01", ips: [10.0.0.1, "fd00::1"], security_groups: [client]}
+x-server: &server {host: h2, mac: "fa:16:3e:00:00:02", ips: [10.0.0.2, "fd00::2"], security_groups: [server]}
+ports:
+  - {<<: *client, id: vxlan-1, network: vxlan}
+  - {<<: *server, id: vxlan-2, network: vxlan}
+  - {<<: *client, id: gre-1, network: gre}
+  - {<<: *server, id: gre-2, network: gre}
+  - {<<: *client, id: geneve-1, network: geneve}
+  - {<<: *server, id: geneve-2, network: geneve}
+  - {<<: *client, id: vlan-1, network: vlan, qos_policy: assured}
+  - {<<: *server, id: vlan-2, network: vlan}
+  - {<<: *client, id: slow, network: vxlan, mac: "fa:16:3e:00:00:03", ips: [10.0.0.3], qos_policy: slow}
+`
+
+// silence is how long an emulated machine gets to answer what should be blocked.
+const silence = time.Second
+
+func TestKernelDatapath(t *testing.T) {
+	if datapath, _ := lab.DefaultDatapath(); datapath != lab.System {
+		labtest.Unavailable(t, "this needs LAB_DATAPATH=system; run ./task test:kernel")
+	}
+	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, Provider: true})
+	c.Apply(resources)
+	networks, ports := []string{"vxlan", "gre", "geneve", "vlan"}, []string{"slow"}
+	for _, n := range networks {
+		ports = append(ports, n+"-1", n+"-2")
+	}
+	for _, id := range ports {
+		labtest.Must(t, c.UnpluggedVM(id, func(vm *lab.VMConfig) { vm.Offloads = true }).Plug())
+	}
+	c.WaitUp(ports...)
+	client, server, h1 := c.VM("vxlan-1"), c.VM("vxlan-2"), c.Host("h1")
+
+	everyNetworkCarries := func(t *testing.T) {
+		for _, n := range networks {
+			to, bulk := c.VM(n+"-2"), lab.TCP(c.VM(n+"-2"), 80)
+			bulk.Size = 50_000 // Enough for segmentation offload.
+			labtest.WantReach(t, c.VM(n+"-1"), lab.Ping(to), lab.Ping(to).V6(), bulk, bulk.V6())
+		}
+	}
+	t.Run("every network type works over IPv4", everyNetworkCarries)
+
+	t.Run("the firewall judges whole datagrams", func(t *testing.T) {
+		ping, allowed, denied := lab.Ping(server), lab.UDP(server, 5000), lab.UDP(server, 6000).Within(silence)
+		ping.Size, allowed.Size, denied.Size = 4000, 4000, 4000
+		labtest.WantReach(t, client, ping, ping.V6(), allowed, allowed.V6())
+
+		// A denied datagram's later fragments name no port, and must not arrive either.
+		fragments := labtest.Get(server.Capture(lab.Containing("denied")))(t)
+		for _, addr := range []netip.Addr{server.IPv4(), server.IPv6()} {
+			labtest.Must(t, client.Do(func() error {
+				conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 6000)))
+				if err != nil {
+					return err
+				}
+				_, err = conn.Write(bytes.Repeat([]byte("denied"), 700))
+				return errors.Join(err, conn.Close())
+			}))
+		}
+		ssh := lab.TCP(server, 22).Within(silence)
+		labtest.WantBlocked(t, client, denied, denied.V6(), ssh, ssh.V6())
+		labtest.WantBlocked(t, server, lab.Ping(client).Within(silence))
+		labtest.WantReach(t, client, lab.Ping(server))
+		if frames := fragments.Stop(); len(frames) > 0 {
+			t.Errorf("%d fragments of denied datagrams arrived, such as %s", len(frames), frames[0])
+		}
+	})
+
+	t.Run("a bandwidth limit holds", func(t *testing.T) {
+		labtest.WantReach(t, c.VM("slow"), lab.Ping(server))
+		labtest.Eventually(t, func() error {
+			rate, err := c.VM("slow").MeasureRate(lab.UDP(server, 5001), lab.Load{PacketsPerSecond: 150})
+			if err == nil && math.Abs(rate.Kbps/500-1) > 0.15 {
+				return fmt.Errorf("%.0f kbit/s arrived, want 500", rate.Kbps)
+			}
+			return err
+		})
+	})
+
+	t.Run("a guaranteed port's packets go through its queue", func(t *testing.T) {
+		const n = 50
+		before := queued(t, h1)
+		stream := labtest.Get(c.VM("vlan-1").Stream(lab.UDP(c.VM("vlan-2"), 5002), 20*time.Millisecond))(t)
+		labtest.Must(t, stream.Await(n, lab.Patience))
+		stream.Stop()
+		if got := queued(t, h1) - before; got < n {
+			t.Errorf("the class of 1 Mbit/s sent %d of at least %d packets", got, n)
+		}
+	})
+
+	t.Run("the guard keeps foreign MACs from the switch", func(t *testing.T) {
+		labtest.Eventually(t, func() error {
+			if link, err := h1.Exec("ip", "link", "show", client.Device); err != nil || strings.Contains(link, "xdpgeneric") {
+				return err
+			}
+			return fmt.Errorf("%s has no XDP program", client.Device)
+		})
+		// A packet socket, like the switch, comes after XDP.
+		seen := labtest.Get(h1.CaptureOn(client.Device, lab.Containing("guarded")))(t)
+		send := func(src transport.MAC) {
+			from, to := netip.AddrPortFrom(client.IPv4(), 5003), netip.AddrPortFrom(server.IPv4(), 5003)
+			labtest.Must(t, client.Send(lab.UDPFrame(src, server.MAC, from, to, []byte("guarded"))))
+		}
+		for i := range byte(20) {
+			send(transport.MAC{2, 0, 0, 0, 0, i})
+		}
+		send(client.MAC)
+		labtest.Get(seen.Await(1, lab.Patience))(t)
+		if frames := seen.Stop(); len(frames) != 1 || frames[0].Src() != client.MAC {
+			t.Errorf("want only the frame from the port's own MAC, got %v", frames)
+		}
+	})
+
+	// The userspace datapath keeps the ofport of a device that is gone.
+	t.Run("a port whose device is deleted is no longer up", func(t *testing.T) {
+		labtest.Get(h1.Exec("ip", "link", "del", c.VM("slow").Device))(t)
+		c.WaitState("slow", transport.Waiting, c.VM("slow").Device)
+		h1.WaitInstalled(c.VM("slow"), false)
+	})
+
+	t.Run("a connection outlives ovs-vswitchd with NATS away", func(t *testing.T) {
+		conn := labtest.Get(client.Connect(lab.TCP(server, 80)))(t)
+		labtest.Must(t, conn.Echo(lab.Patience))
+		c.StopNATS()
+		defer c.StartNATS()
+		labtest.Must(t, c.Host("h2").StartVswitchd())
+		// The kernel would go on forwarding by what it has cached.
+		labtest.Get(c.Host("h2").Appctl("revalidator/purge"))(t)
+		labtest.Must(t, conn.Echo(lab.Patience))
+		everyNetworkCarries(t)
+		labtest.WantBlocked(t, client, lab.TCP(server, 22).Within(silence))
+	})
+
+	for _, h := range c.Hosts {
+		h.StopAgent()
+		h.Configure(fmt.Sprintf("ovs: {local_ip: %q}", h.IPv6))
+		h.LaunchAgent()
+	}
+	for _, h := range c.Hosts {
+		h.WaitReady()
+		labtest.Get(h.Exec("ip", "-4", "address", "flush", "dev", "eth0"))(t)
+	}
+	t.Run("every network type works over IPv6", everyNetworkCarries)
+}
+
+// queued returns the packets that the HTB class of 1 Mbit/s has sent to the provider wire.
+func queued(t *testing.T, h *cloudtest.Host) (packets int) {
+	t.Helper()
+	class := regexp.MustCompile(`(?m)^class htb .* rate 1Mbit .*\n Sent \d+ bytes (\d+) pkt`)
+	labtest.Eventually(t, func() error {
+		out, err := h.Exec("tc", "-s", "class", "show", "dev", "eth1")
+		if err != nil {
+			return err
+		}
+		found := class.FindStringSubmatch(out)
+		if found == nil {
+			return fmt.Errorf("eth1 has no class of 1 Mbit/s:\n%s", out)
+		}
+		packets, err = strconv.Atoi(found[1])
+		return err
+	})
+	return packets
+}
