@@ -154,6 +154,30 @@ func TestClosingAListenerRemovesItsQueue(t *testing.T) {
 	wantNotes(t, notes, "heard")
 }
 
+func TestReplyQueueOutlivesAnUnansweredCall(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	asked := make(chan struct{})
+	start(t, v.URL(), "server").listen(t, "t", Endpoint{Methods: map[string]Method{
+		"stall": func(ctx context.Context, _ json.RawMessage) (any, error) {
+			close(asked)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		},
+	}})
+	agent := start(t, v.URL(), "h1")
+	result := make(chan error)
+	go func() { result <- agent.Call(t.Context(), Target{Topic: "t"}, "stall", nil, nil) }()
+	receive(t, asked)
+	agent.stop()
+	if err := receive(t, result); err == nil {
+		t.Error("the call succeeded")
+	}
+	if queues, want := v.Queues(t), agent.cfg.replyQueue(1).name; !slices.Contains(queues, want) {
+		t.Errorf("the queues are %q, want %s among them", queues, want)
+	}
+}
+
 func TestLogin(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)

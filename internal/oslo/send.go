@@ -162,6 +162,7 @@ func (s *session) call(ctx context.Context, to Target, req request) (json.RawMes
 	s.mu.Unlock()
 	defer s.finish(req.MsgID, outcome{})
 
+	s.owed.Add(1)
 	confirm, err := s.write(ctx, out)
 	if err != nil {
 		return nil, err
@@ -170,6 +171,7 @@ func (s *session) call(ctx context.Context, to Target, req request) (json.RawMes
 	for confirming := confirm.Done(); ; confirming = nil {
 		select {
 		case o := <-done:
+			s.owed.Add(-1)
 			return o.result, o.err
 		case <-confirming:
 			if err := s.confirmed(confirm); err != nil {
@@ -242,7 +244,11 @@ func (s *session) removePrivateQueues() {
 	for _, q := range s.past.fanouts {
 		_ = s.declarer.remove(q)
 	}
-	_ = s.declarer.remove(s.cfg.replyQueue(s.past.slot))
+	// A server that finds no queue for a reply tries for a minute, and then drops all replies to that name for another,
+	// the next run's too.
+	if s.owed.Load() == 0 || s.cfg.Queues.TransientTTL == 0 {
+		_ = s.declarer.remove(s.cfg.replyQueue(s.past.slot))
+	}
 }
 
 func (s *session) receiveReplies(deliveries <-chan amqp.Delivery) {

@@ -40,6 +40,8 @@ type session struct {
 	outbox  chan outgoing
 	inbox   chan incoming
 	blocked atomic.Bool
+	// owed counts the calls whose reply may still come, whether or not anyone waits for it.
+	owed atomic.Int64
 
 	// Only the goroutine in run touches these three.
 	restored      bool // every listener of earlier sessions has been bound again
