@@ -37,7 +37,7 @@ func (a *app) applyCommand() *cobra.Command {
 			case len(f.files) == 0:
 				return usageErrorf("give the resources with -f FILE, or -f - for standard input")
 			case f.wait && f.dryRun:
-				return usageErrorf("--dry-run stores nothing to wait for; leave out it or --wait")
+				return usageErrorf("--dry-run stores nothing to wait for; give either --dry-run or --wait")
 			case cmd.Flags().Changed("timeout") && !f.wait:
 				return usageErrorf("--timeout bounds --wait; add --wait")
 			case f.timeout < 0:
@@ -64,7 +64,7 @@ func (a *app) apply(ctx context.Context, f applyFlags) error {
 	if faults != nil && !set.Checkable() {
 		return nothingStored(faults)
 	}
-	c, err := a.openCloud()
+	c, err := a.openCloud(ctx)
 	if err != nil {
 		return errors.Join(faults, err)
 	}

@@ -7,8 +7,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
@@ -25,7 +27,7 @@ type cloud struct {
 }
 
 // openCloud connects to the NATS server of the configuration. The caller closes the result.
-func (a *app) openCloud() (*cloud, error) {
+func (a *app) openCloud(ctx context.Context) (*cloud, error) {
 	cfg, err := a.loadConfig()
 	if err != nil {
 		return nil, err
@@ -36,8 +38,10 @@ func (a *app) openCloud() (*cloud, error) {
 	}
 	opts := daemon.NATSOptions(cfg)
 	opts.Name = "ovsagentd command on " + cfg.Host
-	conn, err := natsembed.Connect(opts)
+	conn, err := whileStarting(ctx, natsembed.ErrNotRunning, func() (*nats.Conn, error) { return natsembed.Connect(opts) })
 	switch {
+	case errors.Is(err, nats.ErrAuthorization) && cfg.Kind() == config.KindNATS:
+		return nil, fmt.Errorf("%w; %s", err, daemon.AdviceOnCredentials)
 	case err != nil && cfg.Kind() == config.KindNATS:
 		return nil, fmt.Errorf("%w; check that the server is running, and transport_url and the nats options "+
 			"in 'ovsagentd config'", err)
@@ -47,10 +51,35 @@ func (a *app) openCloud() (*cloud, error) {
 	return &cloud{Publisher: natskv.NewPublisher(conn, natskv.PublisherOptions{Replicas: cfg.NATS.Replicas}), conn: conn}, nil
 }
 
+// startGrace is how long a command waits for what a daemon that has only just been started is about to make.
+const startGrace = 2 * time.Second
+
+// whileStarting repeats try for as long as it fails with notYet, up to startGrace, so that a script can go on
+// straight after 'ovsagentd run &'.
+func whileStarting[T any](ctx context.Context, notYet error, try func() (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, startGrace)
+	defer cancel()
+	for {
+		value, err := try()
+		if !errors.Is(err, notYet) {
+			return value, err
+		}
+		select {
+		case <-ctx.Done():
+			return value, err
+		case <-time.After(startGrace / 100):
+		}
+	}
+}
+
 func (c *cloud) close() { c.conn.Close() }
 
 // adviseOnStore adds the next step to an error of the Publisher that lacks one.
 func adviseOnStore(err error) error {
+	const replicasNeedCluster jetstream.ErrorCode = 10074
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == replicasNeedCluster {
+		return fmt.Errorf("%w; this NATS server is not in a cluster, so set nats.replicas to 1", err)
+	}
 	switch {
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("interrupted (%w); it is safe to run this again", err)
@@ -132,7 +161,11 @@ func parseKind(word string, kinds []natskv.Kind) (natskv.Kind, error) {
 		}
 	}
 	names := kindNames(kinds)
-	if near, ok := resource.Closest(strings.ToLower(word), names); ok {
+	spellings := slices.Clone(names)
+	for _, kind := range kinds {
+		spellings = append(spellings, strings.ReplaceAll(string(kind), "_", "-"))
+	}
+	if near, ok := resource.Closest(strings.ToLower(word), spellings); ok {
 		return "", usageErrorf("unknown kind %.64q; did you mean %s?", word, near)
 	}
 	return "", usageErrorf("unknown kind %.64q; use one of %s", word, strings.Join(names, ", "))

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -189,6 +191,7 @@ func TestCloudCommandsUsage(t *testing.T) {
 		"delete ports":                "say what to delete",
 		"delete -f - port a":          "not both",
 		"delete port-state a":         "use one of address-groups,",
+		"get prot":                    "did you mean port?",
 		"get netwrks":                 "did you mean networks?",
 		"get -o xml":                  "table, json, yaml",
 		"wait web-1":                  "ovsagentd wait port",
@@ -207,4 +210,32 @@ func TestParseKind(t *testing.T) {
 			t.Errorf("%s: got %q, %v", word, kind, err)
 		}
 	}
+}
+
+func TestCommandWaitsOnlyForWhatIsStarting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, c := range []struct {
+			failure, want error
+			until, wait   time.Duration
+		}{
+			{natsembed.ErrNotRunning, nil, startGrace / 2, startGrace / 2},
+			{natsembed.ErrNotRunning, natsembed.ErrNotRunning, time.Hour, startGrace},
+			{os.ErrPermission, os.ErrPermission, time.Hour, 0},
+		} {
+			start := time.Now()
+			_, err := whileStarting(t.Context(), natsembed.ErrNotRunning, func() (int, error) {
+				if time.Since(start) < c.until {
+					return 0, c.failure
+				}
+				return 0, nil
+			})
+			if waited := time.Since(start); !errors.Is(err, c.want) || waited != c.wait {
+				t.Errorf("%q for %v: got %v after %v, want %v after %v", c.failure, c.until, err, waited, c.want, c.wait)
+			}
+		}
+	})
+}
+
+func TestReplicasOnASingleServerNameTheOption(t *testing.T) {
+	newCloudRig(t).run("apply -f "+exampleResources+" --set nats.replicas=3").want(exitFailure, "set nats.replicas to 1")
 }

@@ -67,7 +67,7 @@ func (a *app) refsToDelete(files, args []string) ([]natskv.Ref, error) {
 }
 
 func (a *app) deleteResources(ctx context.Context, f deleteFlags, refs []natskv.Ref) error {
-	c, err := a.openCloud()
+	c, err := a.openCloud(ctx)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func (a *app) getCommand() *cobra.Command {
 }
 
 func (a *app) get(ctx context.Context, out *output, q cloudQuery) error {
-	c, err := a.openCloud()
+	c, err := a.openCloud(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/daemon"
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
 	"github.com/ovsagentd/ovsagentd/internal/plug"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -120,7 +122,7 @@ func (a *app) lookUpNIC(ctx context.Context, cfg *config.Config, id string) (plu
 	if cfg.Kind() == config.KindNeutron {
 		return plug.NIC{}, errors.New("plug cannot read a port from Neutron; attach a device of your own with --device and --mac")
 	}
-	c, err := a.openCloud()
+	c, err := a.openCloud(ctx)
 	if err != nil {
 		return plug.NIC{}, err
 	}
@@ -133,7 +135,7 @@ func (a *app) lookUpNIC(ctx context.Context, cfg *config.Config, id string) (plu
 	}
 	if err == nil && port.Host != cfg.Host {
 		_, _ = fmt.Fprintln(a.stderr, safeText(fmt.Sprintf(
-			"ovsagentd: port %s stays closed until it is applied with 'host: %s'", id, cfg.Host)))
+			"ovsagentd: port %s stays closed until it is applied with 'host: %s'; it now has 'host: %s'", id, cfg.Host, cmp.Or(port.Host, `""`))))
 	}
 	return nic, adviseOnStore(err)
 }
@@ -148,10 +150,13 @@ func changeSwitch(ctx context.Context, cfg *config.Config, change func(context.C
 	defer cancel()
 	db, err := ovsdb.Dial(ctx, cfg.OVS.OVSDBConnection, tlsConfig)
 	if err != nil {
-		return plug.Result{}, fmt.Errorf("%w; check that Open vSwitch is running, that you are root, and ovs.ovsdb_connection", err)
+		return plug.Result{}, fmt.Errorf("cannot reach ovsdb-server at %s: %w; check that Open vSwitch is running, "+
+			"that you are root, and ovs.ovsdb_connection", cfg.OVS.OVSDBConnection, daemon.DialCause(err))
 	}
 	defer db.Close()
-	result, err := change(ctx, plug.Switch{DB: db, Bridge: cfg.OVS.IntegrationBridge})
+	result, err := whileStarting(ctx, plug.ErrNoBridge, func() (plug.Result, error) {
+		return change(ctx, plug.Switch{DB: db, Bridge: cfg.OVS.IntegrationBridge})
+	})
 	if errors.Is(err, fs.ErrPermission) {
 		err = fmt.Errorf("%w; run this as root", err)
 	}

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/ovsagentd/ovsagentd/internal/admin"
@@ -17,9 +20,24 @@ func (a *app) portsCommand() *cobra.Command {
 	}
 	out, watch := addOutputFlag(cmd), addWatchFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return show(cmd.Context(), a, out, *watch, admin.Client.Ports, fillPorts)
+		if err := show(cmd.Context(), a, out, *watch, admin.Client.Ports, fillPorts); err != nil || *watch {
+			return err
+		}
+		a.warnIfStarting(cmd.Context())
+		return nil
 	}
 	return cmd
+}
+
+// warnIfStarting says why a daemon that has not had its first sync may lack ports.
+func (a *app) warnIfStarting(ctx context.Context) {
+	client, err := a.daemonClient()
+	if err != nil {
+		return
+	}
+	if s, err := client.Status(ctx); err == nil && !s.Synced {
+		_, _ = fmt.Fprintln(a.stderr, safeText("ovsagentd: ports may be missing, because the daemon is still starting: "+s.Reason))
+	}
 }
 
 func fillPorts(t *table, ports []reconcile.Port) {

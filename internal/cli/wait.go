@@ -46,7 +46,7 @@ func (a *app) waitCommand() *cobra.Command {
 }
 
 func (a *app) waitForPorts(ctx context.Context, out *output, ids []string, timeout time.Duration) error {
-	c, err := a.openCloud()
+	c, err := a.openCloud(ctx)
 	if err != nil {
 		return err
 	}

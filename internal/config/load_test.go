@@ -235,6 +235,7 @@ func TestLoadNamesEachFault(t *testing.T) {
 		"ovs:\n  locl_ip: 192.0.2.1":        {"a.yaml:2: ovs.locl_ip: unknown option; did you mean local_ip?"},
 		"local_ip: 192.0.2.1":               {"a.yaml:1: local_ip: unknown option; did you mean ovs.local_ip?"},
 		"ovs:\n  tunnel_types: [gre]":       {"did you mean agent.tunnel_types?"},
+		"ports: [{id: a}]":                  {"a.yaml:1: ports: these are resources"},
 		"agnet:\n  dscp: 1":                 {"a.yaml:1: agnet: unknown option; did you mean agent?"},
 		"ovs: br-int":                       {"a.yaml:1: ovs: is a section"},
 		"host: a\nHost: b":                  {"a.yaml:2: host: is given twice, first on line 1"},

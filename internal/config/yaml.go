@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -39,6 +40,9 @@ type yamlDocument struct {
 func (y yamlDocument) topLevel(key, value *yaml.Node) {
 	section, isSection := y.options.section(key.Value)
 	switch {
+	case value.Kind == yaml.SequenceNode && slices.Contains([]string{"networks", "security_groups", "ports"}, key.Value):
+		y.fail(&yamldoc.Error{File: y.file, Line: key.Line, Field: key.Value,
+			Cause: "these are resources, not options; keep them in a file of their own, for 'ovsagentd apply -f'"})
 	case isSection && value.Kind == yaml.MappingNode:
 		for i := 0; i < len(value.Content); i += 2 {
 			y.option(section+"."+value.Content[i].Value, value.Content[i].Line, value.Content[i+1])

@@ -168,11 +168,22 @@ func (c *checker) nats(ctx context.Context) {
 	options := NATSOptions(c.cfg)
 	options.Name = "ovsagentd check on " + c.cfg.Host
 	conn, err := natsembed.Connect(options)
-	if err != nil {
+	if errors.Is(err, nats.ErrAuthorization) {
+		c.add(Obstacle, aboutPlane, "%v; %s", err, AdviceOnCredentials)
+		return
+	} else if err != nil {
 		c.add(Obstacle, aboutPlane, "%v; check that the server is running, and transport_url and the nats options", err)
 		return
 	}
 	defer conn.Close()
+	if version := conn.ConnectedServerVersion(); natsTooOld(version) {
+		c.add(Obstacle, aboutPlane, "NATS at %s is version %s; upgrade it to 2.12 or later", conn.ConnectedAddr(), version)
+		return
+	}
+	if c.cfg.NATS.Replicas > 1 && conn.ConnectedClusterName() == "" {
+		c.add(Note, aboutPlane, "nats.replicas is %d, and NATS at %s is in no cluster; a single server refuses to create "+
+			"the store unless it is 1", c.cfg.NATS.Replicas, conn.ConnectedAddr())
+	}
 	switch err := askJetStream(ctx, conn); {
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		c.add(Obstacle, aboutPlane, "NATS at %s has no JetStream for this account; start it with -js, or enable it", conn.ConnectedAddr())
@@ -182,6 +193,16 @@ func (c *checker) nats(ctx context.Context) {
 	default:
 		c.add(Fine, aboutPlane, "NATS at %s accepts this host, and has JetStream", conn.ConnectedAddr())
 	}
+}
+
+// AdviceOnCredentials is the next step when NATS turns a client away.
+const AdviceOnCredentials = "give credentials that the server accepts, in transport_url (nats://USER:PASSWORD@HOST:4222) " +
+	"or in nats.credentials_file"
+
+func natsTooOld(version string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err == nil && (major < 2 || major == 2 && minor < 12)
 }
 
 func askJetStream(ctx context.Context, conn *nats.Conn) error {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,16 +31,26 @@ func (c *checker) openvSwitch(ctx context.Context, takeover bool) {
 	}
 	if err != nil {
 		c.add(Obstacle, aboutSwitch, "cannot read OVSDB at %s: %v; start ovsdb-server, run as a user that may reach it, "+
-			"or correct ovs.ovsdb_connection", c.cfg.OVS.OVSDBConnection, err)
+			"or correct ovs.ovsdb_connection", c.cfg.OVS.OVSDBConnection, DialCause(err))
 		return
 	}
 	c.add(Fine, aboutSwitch, "ovsdb-server answers at %s", c.cfg.OVS.OVSDBConnection)
 	c.version(ctx, *db.System)
+	c.refuse(aboutSwitch, datapathObstacle(ctx, c.cfg))
 	c.bridges(ctx, db.Bridges.Put)
 	if c.refuse(aboutPorts, errors.Join(obstacles...)); len(obstacles) == 0 {
 		c.add(Fine, aboutPorts, "nothing recorded on the switch conflicts with this configuration")
 	}
 	c.ports(db)
+}
+
+// DialCause returns the system's own reason for a failed connection, without the layers that each repeat the address.
+// Any other error is returned as it is.
+func DialCause(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return op.Err
+	}
+	return err
 }
 
 func (c *checker) version(ctx context.Context, system monitor.System) {
@@ -79,10 +90,15 @@ func (c *checker) bridges(ctx context.Context, existing map[string]monitor.Bridg
 		own = append(own, ovs.TunnelBridge)
 	}
 	for _, name := range own {
-		if b, ok := existing[name]; ok {
-			c.bridge(ctx, b)
-		} else {
+		switch b, ok := existing[name]; {
+		case !ok:
 			c.add(Fine, aboutSwitch, "bridge %s will be created", name)
+		case cmp.Or(b.DatapathType, kernelDatapath) != ovs.DatapathType:
+			// It may well have no socket: the switch cannot make a bridge on a datapath that it lacks.
+			c.add(Note, aboutSwitch, "bridge %s is on the %s datapath; the daemon would move it to %s",
+				name, cmp.Or(b.DatapathType, kernelDatapath), ovs.DatapathType)
+		default:
+			c.bridge(ctx, b)
 		}
 	}
 	for _, network := range slices.Sorted(maps.Keys(ovs.BridgeMappings)) {

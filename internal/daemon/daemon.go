@@ -42,6 +42,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	// A wrong configuration is refused before the control plane hears of it. If OVSDB is not up yet, the agent makes
 	// the same check when it is.
 	onSwitch, _ := reconcile.Check(ctx, settings)
+	onSwitch = append(onSwitch, datapathObstacle(ctx, cfg))
 	if err := errors.Join(append(hostObstacles(cfg), onSwitch...)...); err != nil {
 		return err
 	}

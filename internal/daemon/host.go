@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -9,10 +10,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/trace"
 )
 
 // errSecondAgent says that another ovsagentd has the switch.
@@ -62,6 +65,31 @@ func hostObstacles(cfg *config.Config) []error {
 			"add it to one, or correct the option", cfg.OVS.LocalIP, cfg.Origin("ovs.local_ip")))
 	}
 	return obstacles
+}
+
+const kernelDatapath = "system"
+
+// datapathObstacle says so if the configuration asks for the kernel datapath and the kernel has none. The switch lists
+// that datapath regardless, and then fails to make bridges with a word in its own log only. A running ovs-vswitchd has
+// already had the module loaded if it can be; without one, nothing can be told.
+func datapathObstacle(ctx context.Context, cfg *config.Config) error {
+	if cfg.OVS.DatapathType != kernelDatapath || hasKernelDatapath() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if _, err := trace.Appctl(ctx, cfg.OVS.RunDir, "version"); err == nil && !hasKernelDatapath() {
+		return errors.New("ovs.datapath_type is system, and this kernel has no Open vSwitch datapath; run " +
+			"'modprobe openvswitch' and restart Open vSwitch, or use the userspace one: --set ovs.datapath_type=netdev")
+	}
+	return nil
+}
+
+// hasKernelDatapath reports whether the openvswitch module is loaded, or whether that cannot be told. It lists the
+// families, because asking for one by name would load its module.
+func hasKernelDatapath() bool {
+	families, err := netlink.GenlFamilyList()
+	return err != nil || slices.ContainsFunc(families, func(f *netlink.GenlFamily) bool { return f.Name == "ovs_datapath" })
 }
 
 // listening reports whether a TCP socket of this network namespace listens on port. It connects to nothing.

@@ -68,12 +68,13 @@ func TestDemoWithoutRoot(t *testing.T) {
 func TestShellReachesHostsAndVMs(t *testing.T) {
 	cmd, stderr := command(t, "--shell")
 	cmd.Env = append(os.Environ(), "OVSAGENTD_HOST=the-users-own-setting")
-	cmd.Stdin = strings.NewReader("h1 ovsagentd wait port blue-web\nh2 ovs-vsctl list-br\nblue-client ping -c 1 10.0.0.11\nfalse\n")
+	cmd.Stdin = strings.NewReader("h1 ovsagentd wait port blue-web\nh2 ovs-vsctl list-br\nblue-client ping -c 1 10.0.0.11\n" +
+		"ovsagentd wait port red-web\nfalse\n")
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%v\n%s%s", err, out, stderr)
 	}
-	for _, want := range []string{"(the floor)", "port blue-web is up", "br-tun", "1 received", "Cleaned up."} {
+	for _, want := range []string{"(the floor)", "port blue-web is up", "port red-web is up", "br-tun", "1 received", "Cleaned up."} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("no %q in:\n%s%s", want, out, stderr)
 		}

@@ -20,7 +20,7 @@ const shellHelp = `The cloud is up until you exit this shell. Each host and VM i
   h1 ovs-ofctl -O OpenFlow14 dump-flows br-int
   blue-client ping -c 3 10.0.0.11
 
-Hosts: %s. VMs: %s.
+Hosts: %s. VMs: %s. On its own, ovsagentd runs on h1.
 
 `
 
@@ -33,11 +33,15 @@ func (d *Demo) Shell(stdin io.Reader, stdout, stderr io.Writer) error {
 		errs = append(errs, os.WriteFile(filepath.Join(bin, n.Name), []byte(script), 0o700)) //nolint:gosec // It is a script.
 	}
 	for _, h := range d.hosts {
-		launcher(h.Namespace, append(h.Env, "OVSAGENTD_CONFIG_FILE="+h.ConfigFiles[0])...)
+		launcher(h.Namespace, append(h.Env, "OVSAGENTD_CONFIG_FILE="+h.ConfigFiles[0], `PATH="`+bin+`:$PATH"`)...)
 	}
 	for _, vm := range d.vms {
 		launcher(vm.Namespace)
 	}
+	// Outside a host, ovsagentd would look for the machine's own daemon.
+	front := filepath.Join(bin, "shell")
+	errs = append(errs, os.MkdirAll(front, 0o700),
+		os.WriteFile(filepath.Join(front, "ovsagentd"), []byte("#!/bin/sh\nexec h1 ovsagentd \"$@\"\n"), 0o700)) //nolint:gosec // It is a script.
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
@@ -47,7 +51,7 @@ func (d *Demo) Shell(stdin io.Reader, stdout, stderr io.Writer) error {
 	if bash, err := exec.LookPath("bash"); err == nil {
 		cmd = exec.Command(bash, "--norc")
 	}
-	cmd.Env = append(lab.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "PS1=demo$ ", "HISTFILE=/dev/null", "ENV=")
+	cmd.Env = append(lab.Environ(), "PATH="+front+":"+bin+":"+os.Getenv("PATH"), "PS1=demo$ ", "HISTFILE=/dev/null", "ENV=")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 	_, _ = fmt.Fprintf(stderr, shellHelp, strings.Join(hostNames(), ", "), strings.Join(portNames(), ", "))
 	// The shell's status is that of the user's last command, which says nothing about the demo.

@@ -86,6 +86,9 @@ func column[T any](row ovsdb.Row, name string) T {
 
 func uuidOf(row ovsdb.Row) string { return column[libovsdb.UUID](row, "_uuid").GoUUID }
 
+// ErrNoBridge says that the bridge does not exist. Nothing has been changed.
+var ErrNoBridge = errors.New("there is no bridge")
+
 // Find looks the bridge up.
 func (s Switch) Find(ctx context.Context) (Bridge, error) {
 	rows, err := s.query(ctx, ovsdb.BridgeTable, []string{"datapath_type"}, named(s.Bridge))
@@ -93,7 +96,7 @@ func (s Switch) Find(ctx context.Context) (Bridge, error) {
 		return Bridge{}, err
 	}
 	if len(rows) == 0 {
-		return Bridge{}, fmt.Errorf("there is no bridge %s; 'ovsagentd run' creates it", s.Bridge)
+		return Bridge{}, fmt.Errorf("%w %s; 'ovsagentd run' creates it", ErrNoBridge, s.Bridge)
 	}
 	datapath := column[string](rows[0], "datapath_type")
 	return Bridge{UUID: uuidOf(rows[0]), Userspace: datapath != "" && datapath != "system"}, nil

@@ -87,6 +87,7 @@ func TestFaults(t *testing.T) {
 	for _, tt := range []struct{ input, want string }{
 		{"# nothing", "a.yaml: is empty"},
 		{"- id: p", "a.yaml:1: the file holds a list; give a mapping with any of networks,"},
+		{"ovs: {}", "a.yaml:1: ovs: unknown field; this is configuration, not a resource; give its file with --config-file"},
 		{"netwroks: []", "a.yaml:1: netwroks: unknown field; did you mean networks?"},
 		{"Security-Groups: []", "a.yaml:1: Security-Groups: unknown field; did you mean security_groups?"},
 		{"ports:\n  id: p", `a.yaml:2: ports: is a mapping, not a list; start each entry with "- "`},

@@ -13,6 +13,10 @@ func adviseField(key string, names []string) string {
 		return "put a space after the colon"
 	}
 	plain := normalize(key)
+	if slices.Contains(names, "networks") && slices.Contains(names, "ports") &&
+		slices.Contains([]string{"ovs", "agent", "transport_url", "state_path"}, plain) {
+		return "this is configuration, not a resource; give its file with --config-file"
+	}
 	for _, name := range synonyms(plain) {
 		if slices.Contains(names, name) {
 			return "did you mean " + name + "?"
