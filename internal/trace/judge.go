@@ -38,6 +38,9 @@ func (h Host) judge(r *Result, f frame, c course) {
 		r.Reason = "the destination is the sender itself, and such a packet never reaches the switch"
 	case f.target != nil && f.target.State != transport.Up && !slices.Contains(r.Receivers, f.target.ID):
 		r.Reason = "the destination " + f.target.condition()
+	case f.sought.IsValid() && len(r.Exits) == 0 && len(h.Network.Subnets) > 0 &&
+		!slices.ContainsFunc(h.Network.Subnets, func(s transport.Subnet) bool { return s.CIDR.Contains(f.sought) }):
+		r.Reason = fmt.Sprintf("%s is outside the subnets of network %s, and no gateway or route leads to it", f.sought, h.Sender.Network)
 	case f.sought.IsValid() && (h.Listed || len(r.Exits) == 0):
 		r.Reason = fmt.Sprintf("no port on network %s has the address %s, so the sender finds no MAC for it; "+
 			"if a guest has added the address itself, pass --destination-mac", h.Sender.Network, f.sought)

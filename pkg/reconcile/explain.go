@@ -218,10 +218,10 @@ func describeSecurity(p pipeline.Port) string {
 // askAbout is ask for a question about one port. If there is no such port, the error says what may have been meant.
 func askAbout[T any](ctx context.Context, a *Agent, id string, read func(*engine, *entry) (T, error)) (T, error) {
 	var (
-		others  []Port
-		host    string
-		failure error
-		known   bool
+		others          []Port
+		host            string
+		failure         error
+		known, starting bool
 	)
 	answer, err := ask(ctx, a, func(e *engine) (answer T) {
 		var p *entry
@@ -229,13 +229,15 @@ func askAbout[T any](ctx context.Context, a *Agent, id string, read func(*engine
 			answer, failure = read(e, p)
 			return answer
 		}
-		host = e.cfg.Host
+		host, starting = e.cfg.Host, !e.inSync
 		for other, p := range e.ledger {
 			others = append(others, Port{ID: other, Device: p.device})
 		}
 		return answer
 	})
-	if err == nil && !known {
+	if err == nil && !known && starting {
+		failure = fmt.Errorf("port %q is not known yet, as the daemon is still starting; see 'ovsagentd status'", id)
+	} else if err == nil && !known {
 		failure = fmt.Errorf("port %q is neither bound to host %s nor plugged here; %s", id, host, suggestPort(id, others))
 	}
 	return answer, cmp.Or(err, failure)

@@ -64,7 +64,7 @@ func (c Config) obstacles(db monitor.Update) []error {
 	}
 	var errs []error
 	for _, reason := range slices.Sorted(maps.Keys(reasons)) {
-		errs = append(errs, fmt.Errorf("%s has %d working ports: %s; %s", bridge.Name, working, reason, takeoverHint))
+		errs = append(errs, fmt.Errorf("%s has working ports (%d): %s; %s", bridge.Name, working, reason, takeoverHint))
 	}
 	return errs
 }
@@ -166,6 +166,6 @@ func (r *reconciler) allStrangers() error {
 	if strangers == 0 || !r.legacy.unclaimed || r.cfg.Takeover {
 		return nil
 	}
-	return fmt.Errorf("%s has %d working ports, and the control plane binds none of them to host %q; %s",
+	return fmt.Errorf("%s has working ports (%d), and the control plane binds none of them to host %q; %s",
 		r.integration.name, strangers, r.cfg.Host, takeoverHint)
 }

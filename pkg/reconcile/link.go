@@ -67,7 +67,9 @@ type session struct {
 	stop      context.CancelFunc
 	sw        atomic.Pointer[flows.Switch]
 	disturbed atomic.Bool
-	ports     *events.Bus[flows.OFPort, openPort]
+	// failure is what ended the last connection, or kept it from being made.
+	failure atomic.Pointer[error]
+	ports   *events.Bus[flows.OFPort, openPort]
 }
 
 // Reconnection starts almost at once, since a bridge's socket follows its row by a moment. The ceiling bounds how
@@ -127,7 +129,9 @@ func (e *engine) connect(ctx context.Context, l *link) *session {
 			}
 			defer e.signal()
 			defer s.sw.Store(nil)
-			return bridge.Run(ctx)
+			err := bridge.Run(ctx)
+			s.failure.Store(&err)
+			return err
 		}, func(err error) { log.Warn().Err(err).Msg("no connection to the bridge; is ovs-vswitchd running?") })
 	})
 	return s

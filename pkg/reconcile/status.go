@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -124,6 +125,9 @@ func (e *engine) status() Status {
 			b.State = "missing"
 		case l.sw == nil:
 			b.State = "disconnected"
+			if err := l.session.failure.Load(); err != nil {
+				b.Problem = fmt.Sprintf("%v; see ovs-vswitchd's log", *err)
+			}
 		case l.problem != "":
 			b.State = "failed"
 		case l.phase == held:

@@ -68,9 +68,10 @@ type Transport struct {
 
 	mu sync.Mutex
 	// faults says why each mirror is not current.
-	faults [2]error
-	since  time.Time
-	store  string
+	faults   [2]error
+	since    time.Time
+	store    string
+	wasFresh bool
 	// adopt is Options.AdoptStore until it has been used.
 	adopt bool
 }
@@ -194,6 +195,9 @@ func (t *Transport) setFault(s side, err error) {
 	before := t.fault()
 	t.faults[s] = err
 	after := t.fault()
+	t.wasFresh = t.wasFresh || after == nil
+	// A new cloud has no store for a moment, and then no heartbeat of this host.
+	early := errors.Is(err, ErrNoStore) && !t.wasFresh && (t.store == "" || s == statusSide)
 	if (before == nil) != (after == nil) {
 		t.since = time.Now()
 	}
@@ -214,6 +218,8 @@ func (t *Transport) setFault(s side, err error) {
 		t.opts.Log.Error().Msg(after.Error())
 	case errors.Is(after, errStarting), errors.Is(after, errRestart), before != nil && s == statusSide && errors.Is(err, ErrNoStore):
 		t.opts.Log.Debug().Err(after).Msg("not following the store on NATS")
+	case early:
+		t.opts.Log.Info().Msg("waiting for the store on NATS to be set up")
 	default:
 		t.opts.Log.Warn().Err(after).Msg("not following the store on NATS; the switch stays as it is")
 	}
