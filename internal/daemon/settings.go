@@ -35,7 +35,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 		Tunnels: reconcile.Tunnels{
 			Types: agent.TunnelTypes, LocalIP: ovs.LocalIP, VXLANPort: agent.VXLANPort,
 			MayFragment: !agent.DontFragment, Checksum: agent.TunnelCsum, DSCP: agent.DSCP, InheritDSCP: agent.DSCPInherit,
-			ARPResponder: agent.ARPResponder,
+			ARPResponder: agent.ARPResponder, EndpointsFollowReports: cfg.Kind() == config.KindNeutron,
 		},
 		Firewall: reconcile.Firewall{
 			Disabled: !cfg.SecurityGroup.Enabled, Ethertypes: cfg.SecurityGroup.PermittedEthertypes,

@@ -23,7 +23,8 @@ func forwarding() []flows.Flow {
 		ToLearned.otherwise(PairMACs.next()),
 		PairMACs.otherwise(Unknown.next()),
 		Unknown.otherwise(Commit.run(), flood(unsecuredPorts), ToRouterUplink.next()),
-		Output.otherwise(flows.OutputTo(regOut)),
+		Output.flow(prioLow, flagSubport.off()).Do(flows.OutputTo(regOut)),
+		Output.otherwise(),
 		ToUplink.otherwise(),
 	)
 }
@@ -32,7 +33,7 @@ func forwarding() []flows.Flow {
 // goes there; any other goes where it was last seen.
 func delivery(p Port, at Plug) []flows.Flow {
 	deliver := flows.Clone(
-		flows.LoadBits(regFlags, 0, portFlags, p.flags()), flows.Load(regOut, uint64(at.OFPort)),
+		flows.LoadBits(regFlags, 0, portFlags, p.flags()|flagSubport.when(at.Tag != 0)), flows.Load(regOut, uint64(at.OFPort)),
 		p.Key.load(regPort), p.Profile.load(regProfile), Ingress.run())
 	all := []flows.Flow{Forward.flow(prioNormal, p.VLAN.is(), toMAC(p.MAC)).Also(deliver)}
 	if at.Tag != 0 {

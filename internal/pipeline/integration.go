@@ -50,5 +50,7 @@ func (t Table) each(priority uint16, packets []packet, also flows.Match, actions
 // malformed drops what no port may send: a second VLAN tag, which would name another network on the wire, and a
 // group source address, which would be learned as the way to every broadcast.
 func (t Table) malformed() []flows.Flow {
-	return t.each(prioHighest, []packet{{ethertype(ethVLAN)}, {ethertype(ethQinQ)}, {multicast(flows.EthSrc)}}, flows.Match{})
+	// The switch shows a second tag as an ethertype, or as a tag if its vlan-limit is above one.
+	secondTag := []packet{{ethertype(ethVLAN)}, {ethertype(ethQinQ)}, {flows.Masked(flows.VLANVID, 0x1000, 0x1000)}}
+	return t.each(prioHighest, append(secondTag, packet{multicast(flows.EthSrc)}), flows.Match{})
 }

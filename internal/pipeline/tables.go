@@ -174,11 +174,13 @@ const (
 // flag is a bit of regFlags.
 type flag int
 
-// The first three flags describe the port in regPort.
+// The first four flags describe the port in regPort.
 const (
 	flagSecured flag = iota
 	flagFiltered
 	flagStateless
+	// flagSubport keeps a frame that was in conntrack when its subport closed from reaching the parent untagged.
+	flagSubport
 	// flagSnoop says that the switch's learning bridge would put the frame on the right VLAN.
 	flagSnoop
 	flagFromUplink
@@ -192,7 +194,7 @@ const (
 	// flagPeerKnown, on br-tun, says that the tunnel destination is set.
 	flagPeerKnown
 
-	portFlags = 3
+	portFlags = 4
 )
 
 // Priorities.

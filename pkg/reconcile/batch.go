@@ -13,11 +13,12 @@ import (
 
 // outcome is what may be said and done only once the switch has acknowledged the flows that were wanted with it.
 type outcome struct {
-	edits  map[*owner]edit
-	ports  map[string]portReport
-	trunks map[string]transport.TrunkStatus
-	groups map[string]uint64
-	leases []*lease
+	edits     map[*owner]edit
+	ports     map[string]portReport
+	trunks    map[string]transport.TrunkStatus
+	groups    map[string]uint64
+	leases    []*lease
+	reminders []*owner
 	// zones have been handed out, and may still hold their last network's connections.
 	zones []uint16
 }
@@ -34,7 +35,8 @@ func (e *engine) gather() {
 	for o, edit := range e.edits {
 		overlay(&e.next.edits, o, edit)
 	}
-	e.edits = nil
+	e.next.reminders = append(e.next.reminders, e.reminders...)
+	e.edits, e.reminders = nil, nil
 	for id := range e.reports.takeDirty() {
 		report, ok := e.reports.one(id)
 		if !ok {
@@ -193,16 +195,16 @@ func (e *engine) surveyed(l *link, installed []flows.Installed) {
 	}
 }
 
-// grace is how long a takeover leaves the other agent's inner tables. Until the datapath has been revalidated, packets
-// that went into conntrack by that agent's flows come out in them.
-const grace = 2 * time.Second
+// revalidation is ample time for the datapath to follow a change of flows. Until it has, packets that the old flows
+// sent into conntrack come out in the tables, and with the registers, that those flows chose.
+const revalidation = 2 * time.Second
 
 func (e *engine) synced(l *link, s *step, changed int, now time.Time) {
 	level := zerolog.InfoLevel
 	switch {
 	case s.spare && !l.synced:
-		l.sweep = now.Add(grace)
-		time.AfterFunc(grace, e.signal)
+		l.sweep = now.Add(revalidation)
+		time.AfterFunc(revalidation, e.signal)
 	case !s.spare && !l.sweep.IsZero():
 		l.sweep = time.Time{}
 	case l.synced && changed == 0:
@@ -268,6 +270,9 @@ func (e *engine) publish(o outcome, now time.Time) {
 	}
 	for _, l := range o.leases {
 		l.left()
+	}
+	for _, owner := range o.reminders {
+		time.AfterFunc(revalidation, func() { e.dueReminders.Put(owner, struct{}{}) })
 	}
 	if len(e.queue) > 0 {
 		e.signal()

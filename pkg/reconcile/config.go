@@ -67,6 +67,9 @@ type Tunnels struct {
 	InheritDSCP bool
 	// ARPResponder answers requests for known remote addresses on this host.
 	ARPResponder bool
+	// EndpointsFollowReports says that the control plane may withhold a network's endpoints until one of its ports is
+	// reported up. A restart then waits only for those of networks that have an open port.
+	EndpointsFollowReports bool
 }
 
 // Firewall configures security groups. Anti-spoofing does not depend on it.

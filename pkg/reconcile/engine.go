@@ -30,9 +30,9 @@ type engine struct {
 	bridgeNews    *events.Bus[string, monitor.Bridge]
 	systemNews    *events.Bus[struct{}, monitor.System]
 	// reviews names owners to run again, and pardons those that may try again what the switch refused.
-	reviews, pardons *events.Bus[*owner, struct{}]
-	dbConnected      atomic.Bool
-	arrivals         atomic.Uint64
+	reviews, pardons, dueReminders *events.Bus[*owner, struct{}]
+	dbConnected                    atomic.Bool
+	arrivals                       atomic.Uint64
 
 	writer     *flowWriter
 	dbWriter   *dbWriter
@@ -57,6 +57,7 @@ func newEngine(cfg Config, t transport.Transport) *engine {
 		systemNews:    events.NewBus[struct{}, monitor.System](wake),
 		reviews:       events.NewBus[*owner, struct{}](wake),
 		pardons:       events.NewBus[*owner, struct{}](wake),
+		dueReminders:  events.NewBus[*owner, struct{}](wake),
 		writer:        &flowWriter{batches: make(chan *batch, 1), results: make(chan *batch, 1)},
 		ledger:        map[string]*entry{}, states: map[transport.State]int{},
 	}
@@ -183,6 +184,10 @@ func (e *engine) turn(ctx context.Context, now time.Time) error {
 	}
 	for o := range e.pardons.Take().Put {
 		e.refresh(o)
+	}
+	for o := range e.dueReminders.Take().Put {
+		o.reminded = true
+		e.enqueue(o)
 	}
 	e.stampTimelines()
 	for again := true; again; {

@@ -21,6 +21,8 @@ type owner struct {
 	runs         uint32
 	queued, dead bool
 
+	// reminded says that the reminder which it asked for is due.
+	reminded bool
 	// essential owners have a bridge's fixed flows, and are never set aside.
 	essential bool
 	// fault is why the switch refused its flows. strikes counts the refusals since it last tried afresh, and
@@ -106,7 +108,9 @@ type graph struct {
 	idle  []*cell
 	// edits holds the latest edit of each owner that has run since the map was last taken.
 	edits map[*owner]edit
-	runs  uint64
+	// reminders holds the owners that want to run again once the datapath has caught up with their flows.
+	reminders []*owner
+	runs      uint64
 }
 
 func (g *graph) start(kind, id string, reconcile func(*view)) *owner {
@@ -165,7 +169,7 @@ func (g *graph) run(o *owner) {
 	if !o.dead {
 		o.reconcile(&v)
 	}
-	if o.fault != "" && !v.fellBack {
+	if o.reminded = false; o.fault != "" && !v.fellBack {
 		v.flows = nil
 	}
 	for _, c := range o.reads {

@@ -85,6 +85,9 @@ func (r *reconciler) reconcilePort(v *view, id string, _ struct{}) struct{} {
 	if open {
 		r.open(v, s, at)
 	}
+	if open || !r.cfg.Tunnels.EndpointsFollowReports {
+		r.awaitEndpoints(v, s)
+	}
 
 	state, bridge := worst(ready, at.condition), r.links.at(v, r.integration)
 	switch {
@@ -131,7 +134,10 @@ func (r *reconciler) open(v *view, s stage, at attachment) {
 	if r.cfg.Guard.Enabled && at.isSystem() {
 		r.senders.offer(v, at.Name, sender{plug: at.plugID(), tag: at.tag, macs: s.wire.MACs(), secured: s.wire.Secured})
 	}
-	// Only a port that goes up makes the control plane tell of the other hosts, so only it may wait for them.
+}
+
+// awaitEndpoints keeps br-tun as it was found until the other hosts of a port's network are known.
+func (r *reconciler) awaitEndpoints(v *view, s stage) {
 	if s.key.wire.Type.IsTunnel() && s.segment.inherited && r.links.at(v, r.tunnel).held {
 		if scope := endpointsScope(s.key.network); !r.scopes.read(v, scope).known {
 			r.missing.offer(v, needTunnels, scope.String())

@@ -21,6 +21,8 @@ type stage struct {
 	wire    pipeline.Port
 	// absent says that the control plane does not give this port to this host.
 	absent bool
+	// profile is the port's if it is filtered, and former the one that it has just left.
+	profile, former *profileKey
 }
 
 func portKey(id string) pipeline.Key { return pipeline.KeyOf("port", id) }
@@ -55,8 +57,26 @@ func (r *reconciler) reconcileStage(v *view, id string, last stage) stage {
 	if s.isUp() && v.fault != "" {
 		s.condition = failed("%s", v.fault)
 	}
+	if s.isUp() && last.isUp() {
+		s.former = r.keepFormer(v, s, last)
+	}
 	v.install(r.integration, wanted...)
 	return s
+}
+
+// keepFormer keeps the flows of a port's last profile for a moment. Packets that the datapath sent into conntrack
+// before the change come out with that profile, and would be dropped without them.
+func (r *reconciler) keepFormer(v *view, s, last stage) *profileKey {
+	former := last.former
+	if last.profile != nil && last.wire.Profile != s.wire.Profile {
+		former, r.reminders = last.profile, append(r.reminders, v.owner)
+	} else if v.reminded {
+		return nil
+	}
+	if former != nil {
+		r.profiles.get(v, *former)
+	}
+	return former
 }
 
 func (r *reconciler) prepare(v *view, p transport.Port) (stage, []flows.Flow) {
@@ -82,6 +102,7 @@ func (r *reconciler) prepare(v *view, p transport.Port) (stage, []flows.Flow) {
 	if s.wire.Filtered {
 		key := profileOf(p.Groups)
 		profile := r.profiles.get(v, key)
+		s.profile = &key
 		filter, s.wire.Profile, s.wire.Stateless = profile.condition, key.hash(), profile.stateless
 	}
 	var found presence

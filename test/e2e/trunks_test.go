@@ -72,6 +72,11 @@ func testTrunk(t *testing.T, bridge string) {
 			"a foreign address in subport": datagram(parent.MAC, lab.Broadcast(), ipv4(7)).Tagged(100),
 		}, broadcast(parent), "blue")
 	})
+	t.Run("a second tag is dropped by a switch that parses two", func(t *testing.T) {
+		labtest.Get(h.Vsctl("set", "Open_vSwitch", ".", "other_config:vlan-limit=2"))(t)
+		w.wantDropped(t, parent, map[string]lab.Frame{"a second tag": broadcast(subRed).Tagged(200).Tagged(100)}, broadcast(parent), "blue")
+		labtest.Get(h.Vsctl("remove", "Open_vSwitch", ".", "other_config", "vlan-limit"))(t)
+	})
 	t.Run("a subport is added live, with its own groups", func(t *testing.T) {
 		stream := labtest.Get(subRed.Stream(lab.UDP(c.VM("red"), 5000), 0))(t)
 		c.Apply(trunk("parent", red+","+green))

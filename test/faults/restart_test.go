@@ -1,6 +1,7 @@
 package faults_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,6 +39,18 @@ func TestRestartLosesNoPacketAndWritesNothing(t *testing.T) {
 	third := s.addPort("c", "h3", 4, "")
 	s.must(third.Plug())
 	labtest.WantReach(t, s.a, lab.Ping(third))
+	// A shut-off VM, alone on its network here, has flows too.
+	s.Apply(`
+networks: [{id: green, type: gre, segmentation_id: 1}]
+ports:
+  - {id: off, network: green, host: h1, mac: "fa:16:3e:00:02:01", port_security: false}
+  - {id: far, network: green, host: h2, mac: "fa:16:3e:00:02:02", port_security: false}`)
+	labtest.Eventually(t, func() error {
+		if !strings.Contains(strings.Join(s.h1.DumpFlows("br-tun"), "\n"), "fa:16:3e:00:02:02") {
+			return errors.New("h1 does not know the port on h2 yet")
+		}
+		return nil
+	})
 	before, writes, traffic := s.wiring(), s.watchWrites(), s.startTraffic(third)
 	restart := func(name string, run func()) {
 		s.step(name, func() {
