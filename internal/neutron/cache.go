@@ -16,6 +16,8 @@ type cache struct {
 	clock   tick
 	entries map[ref]*entry
 	answers map[query]*answer
+	// opened counts the answers of each kind.
+	opened  [queryKinds]int
 	history history
 
 	// due holds the answers that need a pull which has not begun.
@@ -45,8 +47,9 @@ func (c *cache) open(q query) *answer {
 	if a := c.answers[q]; a != nil {
 		return a
 	}
-	a := &answer{query: q, objects: map[ref]object{}, readers: map[*view]struct{}{}}
+	a := &answer{query: q, objects: map[ref]object{}, readers: map[*view]struct{}{}, openedAt: c.now()}
 	c.answers[q] = a
+	c.opened[q.kind]++
 	if e := c.entries[ref{resPort, q.id}]; q.kind == portByID && e != nil {
 		e.holders = append(e.holders, a)
 		a.objects[e.object.head().ref] = e.object
@@ -67,7 +70,7 @@ func (c *cache) current(e *entry) bool {
 
 // close forgets an answer that nothing reads any more.
 func (c *cache) close(a *answer) {
-	if a.pinned || len(a.readers) > 0 {
+	if a.pinned || len(a.readers) > 0 || c.answers[a.query] != a {
 		return
 	}
 	for r := range a.objects {
@@ -75,6 +78,7 @@ func (c *cache) close(a *answer) {
 	}
 	c.setStale(a, false)
 	delete(c.answers, a.query)
+	c.opened[a.kind]--
 	delete(c.due, a)
 }
 
@@ -160,7 +164,7 @@ func (c *cache) store(o object) *entry {
 	r := o.head().ref
 	if p, ok := o.(*port); ok {
 		held, _ := c.port(p.id)
-		o = p.bridging(held)
+		o = p.succeeding(held)
 	}
 	var holders []*answer
 	for _, q := range o.queries(c.host) {
@@ -220,7 +224,7 @@ func (c *cache) pulled(o object, began tick) {
 	h := o.head()
 	last, _ := c.history.get(h.ref)
 	e := c.entries[h.ref]
-	if last.deleted {
+	if last.deleted && last.at > began {
 		return
 	}
 	switch {

@@ -79,9 +79,17 @@ func decodePushed(r resource, deleted bool, raw json.RawMessage) (event, error) 
 
 // pushed applies an object and the parts that came inside it.
 func (m *model) pushed(objects []object) {
-	if t, ok := objects[0].(*trunk); ok {
-		m.doubtPushed(t) // SubPort pushes may have overtaken it.
-	} else if m.cache.push(objects[0]) {
+	switch o := objects[0].(type) {
+	case *trunk:
+		m.doubtPushed(o) // SubPort pushes may have overtaken it.
+		return
+	case *port:
+		if l, _ := o.levelOn(m.host); l.problem != "" && o.wirableOn(m.host) {
+			m.doubtPushed(o) // It would close the port, so it takes a pull, like any other problem.
+			return
+		}
+	}
+	if m.cache.push(objects[0]) {
 		for _, part := range objects[1:] {
 			m.cache.push(part)
 		}

@@ -22,7 +22,8 @@ type announcements struct {
 	// placed has the MACs of the ports whose place is known without it, by port and as a set.
 	placed     map[string]transport.MAC
 	placedMACs map[transport.MAC]struct{}
-	// since is when the watch began, and complete says that the marker of a later report has come back.
+	// since is when the watch began, and complete says that the marker of a later report has come back, or that none
+	// can be expected.
 	since    tick
 	complete bool
 }
@@ -225,6 +226,20 @@ func (m *model) withdraw(e fdbEntry) {
 	} else {
 		a.putMAC(v, e.mac, known)
 	}
+}
+
+// forgoTables ends the wait for the table of each of these networks that has ports up here, but none whose report
+// the server would answer with one. That is so on the target of a migration, and for a standby router's gateway.
+func (m *model) forgoTables(networks map[string]*floodReport) {
+	for network, f := range networks {
+		if a := m.announced[network]; a == nil || a.complete || len(f.up) == 0 || m.anyEarnsTable(f) {
+			continue
+		}
+		a, v := m.announcementsOf(network)
+		a.complete = true
+		clear(v.awaited)
+	}
+	m.flush()
 }
 
 // tableArrived applies the marker of a report that began at the given time.

@@ -118,3 +118,31 @@ func TestRoutersGetFloodsOnEachOfTheirHosts(t *testing.T) {
 		{CIDR: prefix("10.1.0.0/24"), Gateway: addr("10.1.0.1"), RouterMAC: mac("fa:16:3e:00:00:11")},
 	})
 }
+
+func TestTableIsNotAwaitedWhereNoReportCanAskForIt(t *testing.T) {
+	for name, local := range map[string]wire{
+		"migration target": vm("10", "h2", migrating("h2", "h1")),
+		"standby gateway":  vm("10", "h2", fields{"device_owner": ownerGateway}),
+	} {
+		for _, watchFirst := range []bool{true, false} {
+			t.Run(name, func(t *testing.T) {
+				w := newWorld(t)
+				w.save(local, vm("11", "dead"))
+				w.known(transport.PortScope, "p10")
+				var endpoints *mirror
+				if watchFirst {
+					endpoints = w.follow(transport.EndpointsScope, recordedNetwork)
+					w.sent()
+					wantEqual(t, endpoints.known, false)
+				}
+				w.report("p10", transport.Up)
+				w.wantSent("up p10")
+				if !watchFirst {
+					endpoints = w.follow(transport.EndpointsScope, recordedNetwork)
+					w.wantSent()
+				}
+				w.wantKeys(endpoints, "endpoint/fa:16:3e:00:00:10", "peer/10.99.1.12")
+			})
+		}
+	}
+}

@@ -45,6 +45,20 @@ func FuzzCasts(f *testing.F) {
 	})
 }
 
+func FuzzAddresses(f *testing.F) {
+	for _, s := range []string{"0:0:5e:0:1:1", "00005e-000101", "0.5e00.101", "2001:db8::/ffff::", "10.0.0.9/0.0.0.255"} {
+		f.Add(s)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		if m, err := parseMAC(s); err == nil {
+			wantEqual(t, must(parseMAC(m.String())), m)
+		}
+		if p, err := parsePrefix(s); err == nil && (!p.IsValid() || p != p.Masked()) {
+			t.Errorf("%q gave %v", s, p)
+		}
+	})
+}
+
 func checkRecords(t *testing.T, records []transport.Record) {
 	for _, record := range records {
 		ok := true

@@ -47,6 +47,7 @@ type model struct {
 	announced map[string]*announcements
 
 	pulls   pullSlots
+	rota    rota
 	reports reports
 	trunkWork
 }

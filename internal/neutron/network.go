@@ -10,30 +10,38 @@ import (
 )
 
 type segmentWire struct {
+	identity
 	Type            transport.NetworkType `json:"network_type"`
 	PhysicalNetwork string                `json:"physical_network"`
-	ID              uint32                `json:"segmentation_id"`
+	Number          uint32                `json:"segmentation_id"`
 	Index           int                   `json:"segment_index"`
 }
 
-func (w segmentWire) segment() (transport.Segment, error) {
+// segment is one of a network's segments. It keeps its identity when its segmentation id changes.
+type segment struct {
+	transport.Segment
+	uuid     string
+	revision uint64
+}
+
+func (w segmentWire) segment() (segment, error) {
 	const maxVLAN, maxVNI = 4094, 1<<24 - 1
-	s := transport.Segment{Type: w.Type, PhysicalNetwork: w.PhysicalNetwork, ID: w.ID}
+	s := transport.Segment{Type: w.Type, PhysicalNetwork: w.PhysicalNetwork, ID: w.Number}
 	var fits bool
 	switch w.Type {
 	case transport.VXLAN, transport.Geneve:
-		fits = w.ID <= maxVNI
+		fits = w.Number <= maxVNI
 	case transport.VLAN:
-		fits = w.ID >= 1 && w.ID <= maxVLAN
+		fits = w.Number >= 1 && w.Number <= maxVLAN
 	case transport.GRE, transport.Flat, transport.Local:
 		fits = true
 	default:
-		return transport.Segment{}, fmt.Errorf("network type %.40q is not supported", w.Type)
+		return segment{}, fmt.Errorf("network type %.40q is not supported", w.Type)
 	}
 	if !fits {
-		return transport.Segment{}, fmt.Errorf("%d is not a %s segmentation id", w.ID, w.Type)
+		return segment{}, fmt.Errorf("%d is not a %s segmentation id", w.Number, w.Type)
 	}
-	return s, nil
+	return segment{Segment: s, uuid: w.ID, revision: w.Revision}, nil
 }
 
 type networkWire struct {
@@ -48,7 +56,7 @@ type network struct {
 	mtu    uint16
 	policy string
 	// segments are those of a supported type, in the server's order.
-	segments []transport.Segment
+	segments []segment
 }
 
 func newNetwork(w *versioned[networkWire]) (*network, error) {

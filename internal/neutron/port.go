@@ -1,7 +1,6 @@
 package neutron
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -58,13 +57,20 @@ type portWire struct {
 		Level   int                     `json:"level"`
 		Segment *versioned[segmentWire] `json:"segment"`
 	}] `json:"binding_levels"`
-	Hints dictionary[struct {
-		OpenVSwitch struct {
-			OtherConfig struct {
-				TxSteering string `json:"tx-steering"`
-			} `json:"other_config"`
-		} `json:"openvswitch"`
+	Hints versioned[struct {
+		Hints dictionary[hintsWire] `json:"hints"`
 	}] `json:"hints"`
+}
+
+// hintsSince is the first minor version of Port that has hints.
+const hintsSince = 8
+
+type hintsWire struct {
+	OpenVSwitch struct {
+		OtherConfig struct {
+			TxSteering string `json:"tx-steering"`
+		} `json:"other_config"`
+	} `json:"openvswitch"`
 }
 
 type bindingWire struct {
@@ -102,7 +108,9 @@ type port struct {
 type level struct {
 	host    string
 	depth   int
-	segment transport.Segment
+	segment segment
+	// problem says why the segment cannot be used. That matters only to a host whose switch would use it.
+	problem string
 }
 
 func newPort(w *versioned[portWire]) (*port, error) {
@@ -120,7 +128,7 @@ func newPort(w *versioned[portWire]) (*port, error) {
 		policy: d.Policy, networkPolicy: d.NetworkPolicy, groups: slices.Compact(d.Groups),
 		security: d.Security.Data.Enabled == nil || *d.Security.Data.Enabled,
 	}
-	if s := d.Hints.value.OpenVSwitch.OtherConfig.TxSteering; s == "hash" || s == "thread" {
+	if s := d.Hints.Data.Hints.value.OpenVSwitch.OtherConfig.TxSteering; s == "hash" || s == "thread" {
 		p.txSteering = s
 	}
 	p.readAddresses(d)
@@ -130,7 +138,7 @@ func newPort(w *versioned[portWire]) (*port, error) {
 
 func (p *port) readAddresses(d *portWire) {
 	var err error
-	if p.mac, err = transport.ParseMAC(d.MAC); err != nil {
+	if p.mac, err = parseMAC(d.MAC); err != nil {
 		p.complain("mac_address: %v", err)
 	}
 	for _, fixed := range d.FixedIPs {
@@ -146,11 +154,10 @@ func (p *port) readAddresses(d *portWire) {
 	for _, wire := range d.Pairs {
 		var pair transport.AddressPair
 		if pair.Prefix, err = parsePrefix(wire.Data.IP); err == nil && wire.Data.MAC != "" {
-			pair.MAC, err = transport.ParseMAC(wire.Data.MAC)
+			pair.MAC, err = parseMAC(wire.Data.MAC)
 		}
 		if err != nil {
-			p.complain("allowed_address_pairs: %v", err)
-			continue
+			continue // A pair only allows more, so the port is safe without it.
 		}
 		p.pairs = append(p.pairs, pair)
 	}
@@ -178,11 +185,12 @@ func (p *port) readBindings(d *portWire) {
 		if l.Data.Segment == nil {
 			continue
 		}
-		segment, err := l.Data.Segment.Data.segment()
-		if err != nil {
-			p.complain("binding_levels: %v", err)
+		step := level{host: l.Data.Host, depth: l.Data.Level}
+		var err error
+		if step.segment, err = l.Data.Segment.Data.segment(); err != nil {
+			step.problem = "binding_levels: " + err.Error()
 		}
-		p.levels = append(p.levels, level{host: l.Data.Host, depth: l.Data.Level, segment: segment})
+		p.levels = append(p.levels, step)
 	}
 }
 
@@ -204,20 +212,49 @@ func (p *port) queries(host string) []query {
 	return qs
 }
 
-// bridging returns p, with the binding of its previous state if the server is binding it to the same host again.
-// Any change of binding:profile, such as the start of a migration, passes through that state, and the port's traffic
-// must not notice. It ends in a binding or in binding_failed.
+// succeeding returns p, with what it has to keep of its previous state.
+func (p *port) succeeding(previous *port) *port {
+	if previous == nil {
+		return p
+	}
+	// While the cloud has older agents, each change is also pushed in their version, which says nothing of hints.
+	if minor, _ := minorOf(p.version); minor < hintsSince && p.txSteering != previous.txSteering {
+		hinted := *p
+		hinted.txSteering = previous.txSteering
+		p = &hinted
+	}
+	return p.bridging(previous)
+}
+
+// bridging returns p, with the binding of its previous state if the server is binding it again: to the same host, or
+// to any host if it roams. A change of binding:profile or of the host, as in a migration or a router's failover,
+// passes through that state, and the port's traffic must not notice. It ends in a binding or in binding_failed.
 func (p *port) bridging(previous *port) *port {
-	if previous == nil || p.vifType != "unbound" || len(p.levels) > 0 || p.host == "" || p.host != previous.host {
+	if p.vifType != "unbound" || p.host == "" || p.hasLevelOn(p.host) || p.host != previous.host && !p.roams() {
 		return p
 	}
 	bridged := *p
-	bridged.levels, bridged.vifType, bridged.rebinding = previous.levels, previous.vifType, true
+	bridged.levels, bridged.vifType, bridged.rebinding = slices.Clone(p.levels), previous.vifType, true
+	for _, l := range previous.levels {
+		if !p.hasLevelOn(l.host) { // An inactive binding keeps its levels.
+			bridged.levels = append(bridged.levels, l)
+		}
+	}
 	return &bridged
 }
 
-// segmentOn returns the segment of the deepest level for host, or else for the active binding, or else for any host.
+func (p *port) hasLevelOn(host string) bool {
+	return slices.ContainsFunc(p.levels, func(l level) bool { return l.host == host })
+}
+
+// segmentOn returns the segment of levelOn.
 func (p *port) segmentOn(host string) (transport.Segment, bool) {
+	l, ok := p.levelOn(host)
+	return l.segment.Segment, ok
+}
+
+// levelOn returns the deepest level for host, or else for the active binding, or else for any host.
+func (p *port) levelOn(host string) (level, bool) {
 	rank := func(l level) int {
 		switch l.host {
 		case host:
@@ -228,7 +265,7 @@ func (p *port) segmentOn(host string) (transport.Segment, bool) {
 		return 0
 	}
 	if len(p.levels) == 0 {
-		return transport.Segment{}, false
+		return level{}, false
 	}
 	best := p.levels[0]
 	for _, l := range p.levels[1:] {
@@ -236,7 +273,7 @@ func (p *port) segmentOn(host string) (transport.Segment, bool) {
 			best = l
 		}
 	}
-	return best.segment, true
+	return best, true
 }
 
 // heeds reports whether the server would now take host's word for the port's status.
@@ -264,12 +301,17 @@ func (p *port) expectedOn(host string) bool {
 	return onSwitch && len(p.levels) > 0 && (p.boundTo(host) || p.migratingTo == host)
 }
 
-// wirableOn reports whether host may open the port if its device appears there. Routers have a device on several
-// hosts under one binding, and a subport is rebound while its VM still runs on the old host.
+// wirableOn reports whether host may open the port if its device appears there.
 func (p *port) wirableOn(host string) bool {
-	return len(p.levels) > 0 &&
-		(p.host == host || p.migratingTo == host || p.isInfrastructure() || p.owner == ownerSubport)
+	if p.host == host && !p.roams() {
+		return p.hasLevelOn(host) // The segment of another host's inactive binding may be a stranger's here.
+	}
+	return len(p.levels) > 0 && (p.migratingTo == host || p.roams())
 }
+
+// roams reports whether the port works on hosts that it is not bound to. Routers have a device on several hosts
+// under one binding, and a subport is rebound while its VM still runs on the old host.
+func (p *port) roams() bool { return p.isInfrastructure() || p.owner == ownerSubport }
 
 func (p *port) isInfrastructure() bool { return strings.HasPrefix(p.owner, ownerNetwork) }
 
@@ -300,32 +342,4 @@ func (p *port) members() []transport.Record {
 		members = append(members, member)
 	}
 	return members
-}
-
-func parseAddr(s string) (netip.Addr, error) {
-	addr, err := netip.ParseAddr(s)
-	if err != nil || addr.Zone() != "" {
-		return netip.Addr{}, fmt.Errorf("%.50q is not an IP address", s)
-	}
-	return addr, nil
-}
-
-// parsePrefix takes a bare address as a host prefix. It clears host bits, which Neutron lets users leave set.
-func parsePrefix(s string) (netip.Prefix, error) {
-	if !strings.Contains(s, "/") {
-		addr, err := parseAddr(s)
-		return netip.PrefixFrom(addr, addr.BitLen()), err
-	}
-	prefix, err := netip.ParsePrefix(s)
-	if err != nil {
-		return netip.Prefix{}, fmt.Errorf("%.50q is not an IP prefix", s)
-	}
-	return prefix.Masked(), nil
-}
-
-func comparePrefixes(a, b netip.Prefix) int {
-	if c := a.Addr().Compare(b.Addr()); c != 0 {
-		return c
-	}
-	return a.Bits() - b.Bits()
 }

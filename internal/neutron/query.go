@@ -43,7 +43,7 @@ func (k queryKind) batchSize() int {
 	return 100
 }
 
-// query names a set of objects that is pulled once and then kept current by pushes.
+// query names a set of objects that is pulled, and then kept current by pushes.
 type query struct {
 	kind queryKind
 	id   string
@@ -58,7 +58,8 @@ type answer struct {
 	objects map[ref]object
 	readers map[*view]struct{}
 	// pinned keeps it without readers.
-	pinned bool
+	pinned   bool
+	openedAt tick
 
 	// known says that objects was complete once, and asOf is when the last pull that made it so began.
 	known bool

@@ -134,12 +134,16 @@ func (m *model) nextStatusCalls(clock *alarm) []*statusCall {
 	}
 	var calls []*statusCall
 	var ready []string
+	networks := map[string]*floodReport{}
 	for id := range rs.dirty {
 		r := rs.ports[id]
 		if r.sending || !clock.ready(r.retry) {
 			continue
 		}
 		f := m.floodOf(id, r)
+		if f != nil {
+			networks[r.network] = f
+		}
 		switch next := m.nextLink(id, r); {
 		case m.carriesRefresh(id, r, f):
 			if f.downs == 0 && rs.calls+len(calls) < statusCalls {
@@ -167,6 +171,7 @@ func (m *model) nextStatusCalls(clock *alarm) []*statusCall {
 		calls, ready = append(calls, call), ready[n:]
 	}
 	rs.calls += len(calls)
+	m.forgoTables(networks)
 	return calls
 }
 
@@ -229,8 +234,22 @@ func (m *model) carriesRefresh(id string, r *portReport, f *floodReport) bool {
 	if f == nil || f.refreshing || f.doneAt > f.askedAt || r.next() != linkUp {
 		return false
 	}
+	return m.earnsTable(id)
+}
+
+// earnsTable reports whether the server would act on refresh_tunnels in a report of this port.
+func (m *model) earnsTable(id string) bool {
 	p, _ := m.cache.port(id)
 	return p != nil && (p.heeds(m.host) || p.mayBeReplicated())
+}
+
+func (m *model) anyEarnsTable(f *floodReport) bool {
+	for id := range f.up {
+		if m.earnsTable(id) {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *model) send(call *statusCall, id string) {

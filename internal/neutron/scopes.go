@@ -86,9 +86,10 @@ func (m *model) portRecords(v *view) []transport.Record {
 	if !p.boundTo(m.host) && p.migratingTo != m.host && len(m.need(v, query{kind: portsOfHost}).objects) == 0 {
 		return nil
 	}
+	bound, _ := p.levelOn(m.host)
 	r := transport.Port{
 		ID: p.id, Revision: p.revision, Network: p.network, MAC: p.mac, IPs: p.ips, AddressPairs: p.pairs,
-		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: p.problem,
+		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: cmp.Or(p.problem, bound.problem),
 		PortSecurity:      p.security && !p.isInfrastructure(),
 		DistributedRouter: m.dvr && p.owner == ownerDVR,
 		DHCP:              m.dhcp && (strings.HasPrefix(p.owner, ownerCompute) || p.owner == ownerSubport),
@@ -97,11 +98,13 @@ func (m *model) portRecords(v *view) []transport.Record {
 		r.Groups = p.groups
 	}
 	// What follows can change with the network alone. The port's own copy serves until the network is known.
-	r.Segment, _ = p.segmentOn(m.host)
+	r.Segment = bound.segment.Segment
 	inherited := p.networkPolicy
 	if n, ok := first[*network](m.consult(v, query{networkByID, p.network})); ok {
 		inherited = n.policy
-		r.Segment = renumbered(r.Segment, n)
+		if bound.problem == "" {
+			r.Segment = m.currentSegment(v, bound.segment, n)
+		}
 	}
 	if m.qos {
 		if r.QoSPolicy = p.policy; p.policy == "" && p.inheritsPolicy() {
@@ -111,15 +114,22 @@ func (m *model) portRecords(v *view) []transport.Record {
 	return []transport.Record{r}
 }
 
-// renumbered follows a live change of VLAN id, which the server allows on a network of one segment and announces
-// by pushing the network but not its ports.
-func renumbered(bound transport.Segment, n *network) transport.Segment {
-	if len(n.segments) == 1 && bound.Type == transport.VLAN {
-		if only := n.segments[0]; only.Type == bound.Type && only.PhysicalNetwork == bound.PhysicalNetwork {
-			return only
+// currentSegment follows a live change of VLAN id, which the server announces by pushing the network but not its
+// ports. It does not push the network when a segment is added, so a segment that n lacks causes one pull.
+func (m *model) currentSegment(v *view, bound segment, n *network) transport.Segment {
+	i := slices.IndexFunc(n.segments, func(s segment) bool { return s.uuid == bound.uuid })
+	if i < 0 {
+		if v.soughtSegment != bound.uuid {
+			v.soughtSegment = bound.uuid
+			m.cache.refetch(query{networkByID, n.id})
 		}
+		return bound.Segment
 	}
-	return bound
+	if s := n.segments[i]; s.revision >= bound.revision &&
+		s.Type == transport.VLAN && bound.Type == transport.VLAN && s.PhysicalNetwork == bound.PhysicalNetwork {
+		return s.Segment
+	}
+	return bound.Segment
 }
 
 // networkRecords names no QoS policy. Neutron exempts some ports from their network's, so each Port names its own.
@@ -139,7 +149,7 @@ func (m *model) networkRecords(v *view) []transport.Record {
 	}
 	r := transport.Network{ID: id, Revision: n.revision, MTU: n.mtu}
 	if len(n.segments) > 0 {
-		r.Segment = n.segments[0]
+		r.Segment = n.segments[0].Segment
 	}
 	for _, s := range subnets {
 		if s.problem == "" {

@@ -12,7 +12,7 @@ import (
 
 func TestRecordedPort(t *testing.T) {
 	w := newWorld(t, func(s *settings) { s.dhcp = true })
-	w.save(like(resPort, fields{"hints": `{"openvswitch": {"other_config": {"tx-steering": "hash"}}}`}))
+	w.save(like(resPort, steering("hash")))
 	wantEqual(t, only[transport.Port](t, w.known(transport.PortScope, recordedPort)), transport.Port{
 		ID: recordedPort, Revision: 6, Network: recordedNetwork, Segment: transport.Segment{Type: transport.VXLAN, ID: 1001},
 		MAC: mac("fa:16:3e:c6:11:1f"), IPs: []netip.Addr{addr("10.1.0.11")},

@@ -223,6 +223,7 @@ func (t *Transport) dispatch(ctx context.Context) {
 		for _, call := range t.model.nextTrunkCalls(&clock) {
 			calls.Go(func() { t.sendTrunk(ctx, call) })
 		}
+		t.model.rotate(&clock, rand.Float64)
 		for _, p := range t.model.nextPulls(&clock) { // Last, since the others may ask for pulls.
 			calls.Go(func() { t.pull(ctx, p) })
 		}

@@ -234,7 +234,7 @@ func (m *model) bindCall(b *subportBinder) *trunkCall {
 		p, e := m.cache.port(s.Port)
 		revision, tried := b.tried[s.Port]
 		if p == nil || tried && p.revision <= revision ||
-			p.host == m.host && p.owner == ownerSubport && (tried || len(p.levels) > 0) {
+			p.host == m.host && p.owner == ownerSubport && (tried || p.hasLevelOn(m.host)) {
 			continue
 		}
 		b.pending = true

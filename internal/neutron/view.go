@@ -22,6 +22,8 @@ type view struct {
 	list  *answer
 	// awaited has the ports that only l2population can place. The first snapshot waits for its table.
 	awaited map[ref]struct{}
+	// soughtSegment is the last segment for whose sake a port's network was pulled again.
+	soughtSegment string
 
 	staleWhole bool
 	stalePorts map[ref]struct{}

@@ -1,0 +1,62 @@
+package neutron
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// The server can lose a push and tell no one: it may die after its commit, and it only logs a failure to publish.
+// So the answers of each kind take turns to be pulled again, a full batch at a time, evenly over rotaPeriod. An answer
+// is not stale while it waits for that pull, since nothing suggests that it is wrong.
+
+// rotaPeriod is the mean time between two pulls of an answer.
+const rotaPeriod = 10 * time.Minute
+
+// rota has the wait for the next turn of each kind.
+type rota [queryKinds]struct {
+	since time.Time
+	// stretch scales the wait, and keeps the hosts of a cloud from pulling in step. It is zero before the first wait.
+	stretch float64
+}
+
+// rotates reports whether answers of the kind take turns. Each tunnel_sync is announced to the whole cloud.
+func (k queryKind) rotates() bool { return k != serverAlive && k != tunnelsOfCloud }
+
+// rotate makes due the answers whose turn has come. jitter returns a number in [0, 1).
+func (m *model) rotate(clock *alarm, jitter func() float64) {
+	for kind := range queryKinds {
+		wait := &m.rota[kind]
+		batches := (m.cache.opened[kind] + kind.batchSize() - 1) / kind.batchSize()
+		if !kind.rotates() || batches == 0 || !m.serverUp() {
+			wait.stretch = 0
+			continue
+		}
+		over := func() bool {
+			delay := time.Duration(wait.stretch * float64(rotaPeriod) / float64(batches))
+			return clock.ready(backoff{notBefore: wait.since.Add(delay)})
+		}
+		if wait.stretch != 0 {
+			if !over() {
+				continue
+			}
+			m.cache.refetchOldest(kind)
+		}
+		wait.since, wait.stretch = clock.now, 0.5+jitter()
+		over() // Sets the alarm.
+	}
+}
+
+// refetchOldest makes due one batch of the answers of a kind: those that have gone longest without a pull.
+func (c *cache) refetchOldest(kind queryKind) {
+	var idle []*answer
+	for _, a := range c.answers {
+		if _, due := c.due[a]; a.kind == kind && !due && !a.pulling {
+			idle = append(idle, a)
+		}
+	}
+	slices.SortFunc(idle, func(a, b *answer) int { return cmp.Compare(max(a.asOf, a.openedAt), max(b.asOf, b.openedAt)) })
+	for _, a := range idle[:min(len(idle), kind.batchSize())] {
+		c.due[a] = struct{}{}
+	}
+}
