@@ -107,6 +107,7 @@ func (o *outage) revokeUnheard(t *testing.T) (wantRevoked func()) {
 	t.Helper()
 	rule := o.addRule(t, o.serving, allowTCP(443, 443))
 	o.updatePort(t, o.member, neutronrig.Fields{"security_groups": []string{o.remote.ID}})
+	labtest.WaitBlocked(t, o.client, lab.Ping(o.member))
 	wantAllowed := func() {
 		t.Helper()
 		labtest.WantReach(t, o.client, lab.TCP(o.server, 443))

@@ -95,7 +95,11 @@ func testDistributedRouter(t *testing.T, r *pair) {
 			})
 			t.Run(fmt.Sprintf("SNAT from %s", a.network.Type), func(t *testing.T) {
 				for _, vm := range a.vms {
-					labtest.WantReach(t, vm, lab.Ping(outside), lab.TCP(outside, 80))
+					labtest.WantReach(t, vm, lab.Ping(outside))
+					labtest.Eventually(t, func() error { // The router refuses it while the L3 agent is redoing its routes.
+						_, err := vm.Probe(lab.TCP(outside, 80))
+						return err
+					})
 				}
 			})
 		}
