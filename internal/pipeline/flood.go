@@ -16,7 +16,8 @@ func flooding(o Options) []flows.Flow {
 	all := []flows.Flow{Flood.otherwise(), FloodBucket.otherwise()}
 	if o.IGMPSnooping {
 		groups := func(prefix string) packet {
-			return packet{ipv4().is(), flows.InPrefix(flows.IPv4Dst, netip.MustParsePrefix(prefix))}
+			groupMAC := flows.Masked(flows.EthDst, 0x01005e<<24, 0xffffff<<24)
+			return packet{groupMAC, ipv4().is(), flows.InPrefix(flows.IPv4Dst, netip.MustParsePrefix(prefix))}
 		}
 		const protoIGMP = 2
 		// Link-local groups are always flooded, so they take the usual way.

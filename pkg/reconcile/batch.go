@@ -7,6 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ovsagentd/ovsagentd/pkg/events"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -18,7 +19,7 @@ type outcome struct {
 	trunks    map[string]transport.TrunkStatus
 	groups    map[string]uint64
 	leases    []*lease
-	reminders []*owner
+	reminders map[*owner]uint32
 	// zones have been handed out, and may still hold their last network's connections.
 	zones []uint16
 }
@@ -35,7 +36,9 @@ func (e *engine) gather() {
 	for o, edit := range e.edits {
 		overlay(&e.next.edits, o, edit)
 	}
-	e.next.reminders = append(e.next.reminders, e.reminders...)
+	for o, run := range e.reminders {
+		overlay(&e.next.reminders, o, run)
+	}
 	e.edits, e.reminders = nil, nil
 	for id := range e.reports.takeDirty() {
 		report, ok := e.reports.one(id)
@@ -84,10 +87,14 @@ func (e *engine) flush(now time.Time) {
 			b.steps = append(b.steps, s)
 		}
 	}
-	if !complete {
-		// A bridge that is out of reach may still have flows with these numbers.
-		e.next.leases, b.after.leases = b.after.leases, nil
-	}
+	// A bridge that is out of reach may still have flows with these numbers. Only VLANs appear beyond br-int.
+	b.after.leases = slices.DeleteFunc(b.after.leases, func(l *lease) bool {
+		later := !e.integration.state().up || !complete && l.pool == e.vlans
+		if later {
+			e.next.leases = append(e.next.leases, l)
+		}
+		return later
+	})
 	if e.integration.phase == owned {
 		e.shield.update(e.senders)
 	}
@@ -271,8 +278,8 @@ func (e *engine) publish(o outcome, now time.Time) {
 	for _, l := range o.leases {
 		l.left()
 	}
-	for _, owner := range o.reminders {
-		time.AfterFunc(revalidation, func() { e.dueReminders.Put(owner, struct{}{}) })
+	if due := (events.Delta[*owner, uint32]{Put: o.reminders}); !due.Empty() {
+		time.AfterFunc(revalidation, func() { e.dueReminders.Publish(due) })
 	}
 	if len(e.queue) > 0 {
 		e.signal()

@@ -30,9 +30,10 @@ type engine struct {
 	bridgeNews    *events.Bus[string, monitor.Bridge]
 	systemNews    *events.Bus[struct{}, monitor.System]
 	// reviews names owners to run again, and pardons those that may try again what the switch refused.
-	reviews, pardons, dueReminders *events.Bus[*owner, struct{}]
-	dbConnected                    atomic.Bool
-	arrivals                       atomic.Uint64
+	reviews, pardons *events.Bus[*owner, struct{}]
+	dueReminders     *events.Bus[*owner, uint32]
+	dbConnected      atomic.Bool
+	arrivals         atomic.Uint64
 
 	writer     *flowWriter
 	dbWriter   *dbWriter
@@ -57,7 +58,7 @@ func newEngine(cfg Config, t transport.Transport) *engine {
 		systemNews:    events.NewBus[struct{}, monitor.System](wake),
 		reviews:       events.NewBus[*owner, struct{}](wake),
 		pardons:       events.NewBus[*owner, struct{}](wake),
-		dueReminders:  events.NewBus[*owner, struct{}](wake),
+		dueReminders:  events.NewBus[*owner, uint32](wake),
 		writer:        &flowWriter{batches: make(chan *batch, 1), results: make(chan *batch, 1)},
 		ledger:        map[string]*entry{}, states: map[transport.State]int{},
 	}
@@ -185,8 +186,8 @@ func (e *engine) turn(ctx context.Context, now time.Time) error {
 	for o := range e.pardons.Take().Put {
 		e.refresh(o)
 	}
-	for o := range e.dueReminders.Take().Put {
-		o.reminded = true
+	for o, run := range e.dueReminders.Take().Put {
+		o.reminded = run == o.reminder
 		e.enqueue(o)
 	}
 	e.stampTimelines()

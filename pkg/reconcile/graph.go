@@ -21,7 +21,8 @@ type owner struct {
 	runs         uint32
 	queued, dead bool
 
-	// reminded says that the reminder which it asked for is due.
+	// reminder is the run in which it last asked to be reminded, and reminded says that this is due.
+	reminder uint32
 	reminded bool
 	// essential owners have a bridge's fixed flows, and are never set aside.
 	essential bool
@@ -102,14 +103,19 @@ func (v *view) install(bridge *link, wanted ...flows.Flow) {
 func (v *view) write(ops ...ovsdb.Operation)       { v.edit.now = append(v.edit.now, ops...) }
 func (v *view) writeLazily(ops ...ovsdb.Operation) { v.edit.lazy = append(v.edit.lazy, ops...) }
 
+// remind runs v's owner again, with reminded set, once the datapath has caught up with the flows wanted now.
+func (g *graph) remind(v *view) {
+	v.reminder = v.runs
+	overlay(&g.reminders, v.owner, v.runs)
+}
+
 // graph runs owners until nothing is left to do. It belongs to one goroutine.
 type graph struct {
 	queue []*owner
 	idle  []*cell
 	// edits holds the latest edit of each owner that has run since the map was last taken.
-	edits map[*owner]edit
-	// reminders holds the owners that want to run again once the datapath has caught up with their flows.
-	reminders []*owner
+	edits     map[*owner]edit
+	reminders map[*owner]uint32
 	runs      uint64
 }
 

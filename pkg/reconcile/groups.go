@@ -76,7 +76,7 @@ func (r *reconciler) reconcileGroup(v *view, id string, last group) group {
 	case found == absent:
 		return group{condition: failed("security group %s does not exist", id)}
 	case record.Problem != "":
-		return group{condition: failed("security group %s: %s", id, record.Problem)}
+		return group{condition: unreadable("security group " + id + ": " + record.Problem)}
 	}
 	sets, known := r.needSets(v, record)
 	if !known.isUp() {

@@ -106,7 +106,9 @@ func (r *reconciler) inherit(installed []flows.Installed) {
 	}
 }
 
-func (r *reconciler) lacks(n need) bool { return len(r.missing.values[n]) > 0 }
+func (r *reconciler) lacks(n need) bool {
+	return len(r.missing.values[n]) > 0 || n == needPorts && r.lacks(needStaging) && r.scopes.expecting()
+}
 
 // awaited returns what the held bridges are waiting for.
 func (r *reconciler) awaited(n need) []string {

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -76,10 +77,14 @@ func (r *reconciler) reconcilePort(v *view, id string, _ struct{}) struct{} {
 		ready = failed("%s", v.fault)
 	}
 
-	// A port with no device may be a subport that is working.
 	inherited := r.legacy.working[at.UUID]
-	if (ready.isWaiting() || at.trunkUnknown) && (inherited || at.Name == "") {
-		r.missing.offer(v, needPorts, strings.TrimPrefix(worst(ready, at.condition).reason, "waiting for "))
+	switch what := strings.TrimPrefix(worst(ready, at.condition).reason, "waiting for "); {
+	case inherited && ready.unreadable && !r.cfg.Takeover:
+		r.missing.offer(v, needPorts, fmt.Sprintf("a readable record for port %s (%s)", id, what))
+	case inherited && ready.isWaiting(), at.trunkUnknown:
+		r.missing.offer(v, needPorts, what)
+	case at.Name == "" && ready.isWaiting():
+		r.missing.offer(v, needStaging, what)
 	}
 	open := ready.isUp() && at.isUp()
 	if open {

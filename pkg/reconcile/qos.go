@@ -118,10 +118,11 @@ func (r *reconciler) applyPolicy(v *view, id string, p transport.QoSPolicy, wire
 	if side == nil {
 		return "a minimum bandwidth needs a VLAN or flat network"
 	}
-	queue := r.number(v, pipeline.Queues, key)
+	queue := r.queueIDs.take(v, key)
 	if queue == nil {
 		return "all queues are in use"
 	}
+	v.install(r.integration, pipeline.Register(pipeline.Queues, key, queue.number))
 	v.install(r.integration, pipeline.Enqueue(key, queue.number)...)
 	r.guarantees.offer(v, side, guarantee{queue: int(queue.number), kbps: p.MinEgressKbps})
 	return cmp.Or(problem, r.shapers.get(v, side))

@@ -84,6 +84,8 @@ type need uint8
 const (
 	needPorts need = iota
 	needTunnels
+	// needStaging is the data of ports that are not plugged. Waiting for it only spares the switch needless writes.
+	needStaging
 )
 
 func newReconciler(cfg Config) *reconciler {
@@ -207,6 +209,10 @@ func (r *reconciler) reconcileDevice(v *view, d device) {
 			r.nics.offer(v, r.sides()[side], d)
 		}
 	case d.portID() == "":
+		if _, bound := boundTo(d.Port); d.Bridge == r.integration.name && (bound || d.ExternalIDs[installedKey] != "") &&
+			r.links.at(v, r.integration).up {
+			r.markClosed(v, d) // It used to be a port.
+		}
 	case d.Bridge == r.integration.name || r.isAncillary(v, d.Bridge):
 		r.plugs.offer(v, d.portID(), d)
 		r.ports.get(v, d.portID())
@@ -217,15 +223,6 @@ func (r *reconciler) reconcileDevice(v *view, d device) {
 // isAncillary reports whether the ports of a bridge that is not ours are reported up and down, and otherwise left alone.
 func (r *reconciler) isAncillary(v *view, bridge string) bool {
 	return r.bridges.at(v, bridge).ExternalIDs["bridge-id"] == bridge
-}
-
-// number takes key's number from a pool and records it on the switch. It returns nil if there is none left.
-func (r *reconciler) number(v *view, kind pipeline.Pool, key pipeline.Key) *lease {
-	l := r.pool(kind).take(v, key)
-	if l != nil {
-		v.install(r.integration, pipeline.Register(kind, key, l.number))
-	}
-	return l
 }
 
 func (r *reconciler) pool(kind pipeline.Pool) *pool {

@@ -50,7 +50,7 @@ func (r *reconciler) describeDevices(v *view, s stage, at attachment, rivals []d
 	case at.Name == "" || at.tag != 0:
 	case open:
 		r.markOpen(v, s, at.device, state)
-	case state.isWaiting() && (at.Port.Tag >= 0 || !r.cfg.IGMP.Snooping):
+	case state.isWaiting() && (r.legacy.working[at.UUID] || !r.cfg.IGMP.Snooping):
 		// The tag stays, since it is all that remembers the port's VLAN while the switch has no flows.
 		markInstalled(v, at.device, "")
 	default:

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -24,9 +25,11 @@ type scopes struct {
 type watch struct {
 	// cell stands for known.
 	cell
-	known   bool
-	records *table[string, transport.Record]
-	inbox   *events.Bus[string, transport.Record]
+	known bool
+	// unreadable says that it is not going to be known soon.
+	unreadable atomic.Bool
+	records    *table[string, transport.Record]
+	inbox      *events.Bus[string, transport.Record]
 }
 
 func (s *scopes) read(v *view, scope transport.Scope) *watch {
@@ -34,6 +37,7 @@ func (s *scopes) read(v *view, scope transport.Scope) *watch {
 	if w == nil {
 		w = &watch{records: newTable[string, transport.Record](s.g), inbox: events.NewBus[string, transport.Record](nil)}
 		stop := s.subscribe(scope, func(u transport.Update) {
+			w.unreadable.Store(u.Unreadable)
 			put := make(map[string]transport.Record, len(u.Put))
 			for _, r := range u.Put {
 				put[r.Key()] = r
@@ -63,6 +67,16 @@ func (s *scopes) receive() {
 			w.records.apply(d)
 		}
 	}
+}
+
+// expecting reports whether an answer that ports are prepared from is still to come.
+func (s *scopes) expecting() bool {
+	for scope, w := range s.watches {
+		if !w.known && !w.unreadable.Load() && scope.Kind != transport.EndpointsScope {
+			return true
+		}
+	}
+	return false
 }
 
 // presence is the answer to a lookup. Only absent removes anything.

@@ -44,16 +44,24 @@ type segment struct {
 type condition struct {
 	state  transport.State
 	reason string
+	// unreadable marks a failure that says nothing of what the control plane wants.
+	unreadable bool
 }
 
-func up() condition                 { return condition{state: transport.Up} }
-func down(reason string) condition  { return condition{transport.Down, reason} }
-func waiting(what string) condition { return condition{transport.Waiting, "waiting for " + what} }
+func up() condition                { return condition{state: transport.Up} }
+func down(reason string) condition { return condition{state: transport.Down, reason: reason} }
+func waiting(what string) condition {
+	return condition{state: transport.Waiting, reason: "waiting for " + what}
+}
 func (c condition) isUp() bool      { return c.state == transport.Up }
 func (c condition) isWaiting() bool { return c.state == transport.Waiting }
 
 func failed(format string, args ...any) condition {
-	return condition{transport.Failed, fmt.Sprintf(format, args...)}
+	return condition{state: transport.Failed, reason: fmt.Sprintf(format, args...)}
+}
+
+func unreadable(problem string) condition {
+	return condition{state: transport.Failed, reason: problem, unreadable: true}
 }
 
 // worst returns the first condition that closes a port for good, or else the first that is not up.
@@ -82,7 +90,7 @@ func (r *reconciler) reconcileSegment(v *view, k segmentKey, last segment) segme
 			return segment{uplink: failed("its segment is in use by network %s", slices.Min(others))}
 		}
 	}
-	l := r.number(v, pipeline.VLANs, k.hash())
+	l := r.vlans.take(v, k.hash())
 	switch {
 	case l == nil:
 		return segment{uplink: failed("all %d local VLANs are in use", lastVLAN)}
@@ -90,6 +98,10 @@ func (r *reconciler) reconcileSegment(v *view, k segmentKey, last segment) segme
 		return segment{uplink: failed("network %s: %s", k.network, v.fault)}
 	}
 	s := segment{vlan: pipeline.VLAN(l.number), inherited: l.inherited, uplink: up()}
+	// A recorded VLAN counts as one that br-tun knows, which a new one is not while that bridge is held.
+	if s.inherited || !k.wire.Type.IsTunnel() || !r.links.at(v, r.tunnel).held {
+		v.install(r.integration, pipeline.Register(pipeline.VLANs, k.hash(), l.number))
+	}
 	network, _ := lookup[transport.Network](v, r.scopes, transport.NetworkScope, k.network)
 	v.install(r.integration, pipeline.Routed(s.vlan, network.Subnets)...)
 	switch {

@@ -69,7 +69,8 @@ func (r *reconciler) reconcileStage(v *view, id string, last stage) stage {
 func (r *reconciler) keepFormer(v *view, s, last stage) *profileKey {
 	former := last.former
 	if last.profile != nil && last.wire.Profile != s.wire.Profile {
-		former, r.reminders = last.profile, append(r.reminders, v.owner)
+		former = last.profile
+		r.remind(v)
 	} else if v.reminded {
 		return nil
 	}
@@ -83,7 +84,7 @@ func (r *reconciler) prepare(v *view, p transport.Port) (stage, []flows.Flow) {
 	s := stage{record: p}
 	switch {
 	case p.Problem != "":
-		s.condition = failed("%s", p.Problem)
+		s.condition = unreadable(p.Problem)
 	case !p.AdminUp:
 		s.condition = down("the port is administratively down")
 	case p.MAC.IsZero() || p.MAC.IsMulticast():

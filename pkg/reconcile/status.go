@@ -114,7 +114,9 @@ func (e *engine) status() Status {
 	}
 	maps.Copy(s.Ports, e.states)
 	if !e.inSync {
-		s.Awaited = append(append(s.Awaited, e.awaited(needPorts)...), e.awaited(needTunnels)...)
+		for _, n := range []need{needPorts, needTunnels, needStaging} {
+			s.Awaited = append(s.Awaited, e.awaited(n)...)
+		}
 	}
 	s.Counts.Reconciles, s.Counts.OVSDBWrites = e.runs, e.dbWriter.commits.Load()
 	s.Counts.DHCPAnswered, s.Counts.DHCPDropped = e.dhcpServer.answered.Load(), e.dhcpServer.dropped.Load()

@@ -34,7 +34,10 @@ func (r *reconciler) throughParent(v *view, p transport.Port) attachment {
 	trunk, found := lookup[transport.Trunk](v, r.scopes, transport.TrunkScope, p.Parent)
 	i := slices.IndexFunc(trunk.Subports, func(s transport.Subport) bool { return s.Port == p.ID })
 	if i < 0 {
-		return attachment{condition: waiting("the trunk of port " + p.Parent + " to list it"), trunkUnknown: found == unknown}
+		return attachment{
+			condition:    waiting("the trunk of port " + p.Parent + " to list it"),
+			trunkUnknown: found == unknown && r.legacy.working[parent.UUID],
+		}
 	}
 	if problem := subportProblem(trunk, i); problem != "" {
 		return attachment{condition: failed("trunk %s: %s", trunk.ID, problem)}

@@ -89,4 +89,7 @@ type Update struct {
 	Put []Record
 	// Delete holds the keys of records that are gone. It is applied before Put.
 	Delete []string
+	// Unreadable, alone and before the first snapshot, says that none will come until somebody mends a record. The
+	// scope stays unknown, but only ports that are working are worth waiting for it.
+	Unreadable bool
 }

@@ -165,6 +165,11 @@ func (v *view) deliver(sc *scope) {
 	u := sc.records.changes()
 	if !sc.known {
 		u = sc.records.snapshot()
+		if sc.only != "" && len(sc.unknown) > 0 {
+			for _, w := range sc.watchers {
+				w.deliver(transport.Update{Unreadable: true})
+			}
+		}
 		// A port that the host has not heard of may have been bound during the outage.
 		if len(sc.unknown) > 0 || len(u.Put) == 0 && sc.main == v.bound && !v.current {
 			return
