@@ -184,6 +184,28 @@ func TestNothingOutlivesItsPorts(t *testing.T) {
 	}
 }
 
+func TestAProfileOutlastsItsLastPortUntilTheLatestReminder(t *testing.T) {
+	d := newDesk(0)
+	port := nthPort(1)
+	stage := &d.stages.nodes[port.ID].owner
+	regroup := func(groups ...string) (reminder uint32) {
+		port.Groups = groups
+		d.watchers[scope(transport.PortScope, port.ID)](transport.Update{Put: []transport.Record{port}})
+		d.decide()
+		return stage.reminder
+	}
+	first, second := regroup("default"), regroup("edited")
+	for _, step := range []struct {
+		reminder uint32
+		profiles int
+	}{{first, 2}, {second, 1}} {
+		d.wakeReminded(map[*owner]uint32{stage: step.reminder})
+		if d.decide(); len(d.profiles.nodes) != step.profiles {
+			t.Errorf("after reminder %d there are %d profiles, want %d", step.reminder, len(d.profiles.nodes), step.profiles)
+		}
+	}
+}
+
 // BenchmarkChange times the agent's own work for one change, on a host with n ports, n rules and n members.
 func BenchmarkChange(b *testing.B) {
 	for _, c := range changes() {

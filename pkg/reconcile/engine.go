@@ -186,10 +186,7 @@ func (e *engine) turn(ctx context.Context, now time.Time) error {
 	for o := range e.pardons.Take().Put {
 		e.refresh(o)
 	}
-	for o, run := range e.dueReminders.Take().Put {
-		o.reminded = run == o.reminder
-		e.enqueue(o)
-	}
+	e.wakeReminded(e.dueReminders.Take().Put)
 	e.stampTimelines()
 	for again := true; again; {
 		var err error

@@ -109,6 +109,13 @@ func (g *graph) remind(v *view) {
 	overlay(&g.reminders, v.owner, v.runs)
 }
 
+func (g *graph) wakeReminded(due map[*owner]uint32) {
+	for o, run := range due {
+		o.reminded = run == o.reminder
+		g.enqueue(o)
+	}
+}
+
 // graph runs owners until nothing is left to do. It belongs to one goroutine.
 type graph struct {
 	queue []*owner

@@ -136,12 +136,14 @@ func (r *reconciler) release() (changed bool, err error) {
 	if r.integration.phase != owned {
 		return changed, nil
 	}
+	// Under traffic br-int goes first. Our flows there suit the other agent's side bridges, but not the reverse: it
+	// rewrites a distributed router's MAC on the side bridges, and we do on br-int.
 	for _, l := range r.sides() {
-		if l.phase == held && (l != r.tunnel || !r.carrying || !r.lacks(needTunnels)) {
+		if l.phase == held && (!r.carrying || r.integration.synced && (l != r.tunnel || !r.lacks(needTunnels))) {
 			own(l)
 		}
 	}
-	if r.tunnel == nil || r.tunnel.phase != held {
+	if !slices.ContainsFunc(r.sides(), func(l *link) bool { return l.phase == held }) {
 		r.carrying = false
 		if !r.swept && !r.lacks(needPorts) {
 			r.swept = true

@@ -41,7 +41,7 @@ type reconciler struct {
 	links   *table[*link, linkState]
 	// legacy is what was on the switch at the start. It never changes once the port owners run.
 	legacy legacy
-	// carrying says that br-int has been taken over with live traffic, and br-tun not yet. swept says that the
+	// carrying says that br-int has been taken over with live traffic, and the side bridges not yet. swept says that the
 	// inherited numbers which nobody claimed have been given up.
 	carrying, swept bool
 
