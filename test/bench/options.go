@@ -58,7 +58,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	f.SetOutput(help)
 	f.StringVar(&o.binary, "binary", "bin/release/ovsagentd", "the ovsagentd to measure")
 	f.StringVar(&o.out, "out", "dist/bench", "the directory of the results; new ones are merged into those that it has")
-	f.StringVar(&o.profileDir, "cpuprofile", "", "record ovsagentd's CPU profiles into this `directory`; it affects the figures")
+	f.StringVar(&o.profileDir, "cpuprofile", "", "record ovsagentd's CPU and heap profiles into this `directory`; it affects the figures")
 	choices(f, &o.sections, "sections", "what to measure; memory includes idle CPU, and an empty list only redraws the results")
 	choices(f, &o.subjects, "subjects", "whom to measure; the floor comes with ovsagentd")
 	sizes(f, &o.plugSizes, "plug-ports", 0, "ports present at a plug")

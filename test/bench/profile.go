@@ -14,8 +14,8 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 )
 
-// profile records the agent's CPU until t ends, if that was asked for. The endpoint wants the length in advance, so
-// it is taken in slices, which `go tool pprof STEP-*.prof` adds up.
+// profile records the agent's CPU and heap until t ends, if that was asked for. The endpoint wants the length in
+// advance, so the CPU is taken in slices, which `go tool pprof STEP-*.prof` adds up.
 func profile(t *step, metricsURL string) {
 	if t.profileDir == "" {
 		return
@@ -30,8 +30,9 @@ func profile(t *step, metricsURL string) {
 		var err error
 		for saved := 0; ; {
 			// A slice is lost when the agent restarts.
-			if err = fetchProfile(metricsURL, fmt.Sprintf("%s-%03d.prof", stem, saved)); err == nil {
+			if err = fetchProfile(metricsURL, "profile?seconds=5", fmt.Sprintf("%s-%03d.prof", stem, saved)); err == nil {
 				saved++
+				_ = fetchProfile(metricsURL, "heap?gc=1", stem+".heap") // The last one that succeeded stays.
 			} else {
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -52,10 +53,10 @@ func profile(t *step, metricsURL string) {
 	})
 }
 
-func fetchProfile(metricsURL, path string) error {
+func fetchProfile(metricsURL, kind, path string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), lab.Patience)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, metricsURL+"/debug/pprof/profile?seconds=5", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, metricsURL+"/debug/pprof/"+kind, nil)
 	if err != nil {
 		return err
 	}
