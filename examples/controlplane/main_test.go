@@ -43,14 +43,15 @@ func awaitPort(ctx context.Context, t *testing.T, host transport.Transport, id s
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var port transport.Port
-	err := host.Watch(ctx, transport.Scope{Kind: transport.PortScope, ID: id}, func(u transport.Update) {
+	stop := host.Watch(transport.Scope{Kind: transport.PortScope, ID: id}, func(u transport.Update) {
 		if len(u.Put) > 0 {
 			port, _ = u.Put[0].(transport.Port)
 			cancel()
 		}
 	})
-	if port.ID != id {
-		t.Fatalf("the host never got port %s: %v", id, err)
+	<-ctx.Done()
+	if stop(); port.ID != id {
+		t.Fatalf("the host never got port %s", id)
 	}
 	return port
 }

@@ -113,14 +113,15 @@ func (h *cloudHost) await(kind transport.ScopeKind, id string) transport.Record 
 	ctx, cancel := context.WithTimeout(h.t.Context(), time.Minute)
 	defer cancel()
 	var record transport.Record
-	err := h.transport.Watch(ctx, transport.Scope{Kind: kind, ID: id}, func(u transport.Update) {
+	stop := h.transport.Watch(transport.Scope{Kind: kind, ID: id}, func(u transport.Update) {
 		if len(u.Put) > 0 {
 			record = u.Put[0]
 			cancel()
 		}
 	})
-	if record == nil {
-		h.t.Fatalf("no %v %s: %v", kind, id, err)
+	<-ctx.Done()
+	if stop(); record == nil {
+		h.t.Fatalf("no %v %s", kind, id)
 	}
 	return record
 }

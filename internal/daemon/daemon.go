@@ -55,13 +55,16 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 	defer socket.Close()
 	var scrapes net.Listener
-	histograms := metrics.New()
+	histograms, trim := metrics.New(), newTrimmer()
+	settings.OnBind, settings.OnBatch = histograms.OnBind, func(flows int, took time.Duration) {
+		histograms.OnBatch(flows, took)
+		trim.busy()
+	}
 	if cfg.Metrics.Listen != "" {
 		if scrapes, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Metrics.Listen); err != nil {
 			return fmt.Errorf("metrics.listen (from %s): %w; choose a free address of this host", cfg.Origin("metrics.listen"), err)
 		}
 		defer scrapes.Close()
-		settings.OnBind, settings.OnBatch = histograms.OnBind, histograms.OnBatch
 	}
 	if !cfg.Guard.Enabled {
 		if err := guard.Purge(cfg.Guard.PinPath); err != nil {
@@ -89,6 +92,10 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 			return admin.Serve(running, scrapes, histograms.Handler(status, cfg.Metrics.PProf), o.Log)
 		})
 	}
+	g.Go(func() error {
+		trim.run(running)
+		return nil
+	})
 	g.Go(func() error {
 		notifySystemd(running, status, agent.Synced(), o.Log)
 		return nil

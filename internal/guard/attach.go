@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
@@ -38,8 +39,21 @@ func (g *Guard) followWishes(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-g.wake:
+			if g.nextIsFirst() {
+				time.Sleep(firstAttachDelay)
+			}
 		}
 	}
+}
+
+// firstAttachDelay keeps the first program out of its port's bind. For that one the kernel patches its own code, and
+// ovs-vswitchd waits some 15 ms for the lock on network devices meanwhile.
+const firstAttachDelay = 20 * time.Millisecond
+
+func (g *Guard) nextIsFirst() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.devices) == 0
 }
 
 func (g *Guard) nextDirty() (string, bool) {

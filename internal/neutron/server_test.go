@@ -105,12 +105,10 @@ type liveMirror struct {
 
 func (a *agent) watch(kind transport.ScopeKind, id string) *liveMirror {
 	m := &liveMirror{}
-	a.runs.Go(func() {
-		_ = a.Watch(a.ctx, transport.Scope{Kind: kind, ID: id}, func(u transport.Update) {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			m.apply(u)
-		})
+	a.Watch(transport.Scope{Kind: kind, ID: id}, func(u transport.Update) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.apply(u)
 	})
 	return m
 }

@@ -125,13 +125,11 @@ func bound(ctx context.Context, listeners []*oslo.Listener) bool {
 	return true
 }
 
-// Watch implements transport.Transport. It returns nil when ctx ends.
-func (t *Transport) Watch(ctx context.Context, s transport.Scope, deliver func(transport.Update)) error {
-	var stop func()
-	t.update(func(m *model) { stop = m.watch(s, deliver) })
-	<-ctx.Done()
-	t.update(func(*model) { stop() })
-	return nil
+// Watch implements transport.Transport.
+func (t *Transport) Watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
+	var unwatch func()
+	t.update(func(m *model) { unwatch = m.watch(s, deliver) })
+	return func() { t.update(func(*model) { unwatch() }) }
 }
 
 // Report implements transport.Transport. It queues s and returns at once: the transport keeps the order of each

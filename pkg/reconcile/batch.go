@@ -240,7 +240,7 @@ func (e *engine) refused(s *step, now time.Time) {
 	e.counts.Rejections++
 	culprits := s.link.flows.Owners(r.Flows)
 	for _, m := range r.Meters {
-		for o := range e.meters.values[m.ID] {
+		for o := range e.meters.values[m.ID].All() {
 			culprits[o] = flows.Flow{}
 		}
 	}

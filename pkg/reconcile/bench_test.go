@@ -176,7 +176,7 @@ func TestNothingOutlivesItsPorts(t *testing.T) {
 		"flows": d.integration.flows.Len(), "watches": len(d.watchers) - 1, "ports": len(d.ledger),
 		"local VLANs": len(d.vlans.byKey), "conjunctions": len(d.conjunctions.byKey),
 		"owners": len(d.ports.nodes) + len(d.stages.nodes) + len(d.groups.nodes) + len(d.sets.nodes) + len(d.segments.nodes),
-		"cells":  len(d.plugs.cells) + len(d.devices.cells), "offers": len(d.plugs.values) + len(d.reports.values),
+		"cells":  d.plugs.cells.Len() + d.devices.cells.Len(), "offers": len(d.plugs.values) + len(d.reports.values),
 	} {
 		if left != 0 {
 			t.Errorf("%d %s are left", left, what)

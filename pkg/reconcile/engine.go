@@ -112,7 +112,9 @@ func (e *engine) run(ctx context.Context, queries <-chan func(), synced chan<- s
 	ctx, cancel := context.WithCancel(ctx)
 	defer e.running.Wait()
 	defer cancel()
-	e.scopes.subscribe = subscriber(ctx, e.reporter.transport, &e.running, e.log)
+	watches := newSubscriber(e.reporter.transport)
+	e.scopes.subscribe = watches.subscribe
+	e.running.Go(func() { watches.run(ctx) })
 	e.shield = newShield(Guard{}, e.wake, e.log)
 	admitted := make(chan error, 1)
 	e.running.Go(func() { e.follow(ctx, admitted) })

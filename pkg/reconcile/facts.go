@@ -4,20 +4,18 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/ovsagentd/ovsagentd/internal/small"
 	"github.com/ovsagentd/ovsagentd/pkg/events"
 )
 
 // cells keeps a cell for each key that somebody reads, whether or not the key has a value.
-type cells[K comparable] map[K]*cell
+type cells[K comparable] struct{ small.Map[K, *cell] }
 
 func (cs *cells[K]) read(v *view, key K) {
-	c := (*cs)[key]
+	c := cs.At(key)
 	if c == nil {
-		if *cs == nil {
-			*cs = cells[K]{}
-		}
-		c = &cell{release: func() { delete(*cs, key) }}
-		(*cs)[key] = c
+		c = &cell{release: func() { cs.Delete(key) }}
+		cs.Set(key, c)
 	}
 	v.read(c)
 }
@@ -61,7 +59,7 @@ func (t *table[K, V]) remove(key K) {
 }
 
 func (t *table[K, V]) changed(key K) {
-	t.g.touch(t.cells[key])
+	t.g.touch(t.cells.At(key))
 	for f := range t.followers {
 		f.follow(key)
 	}
@@ -156,7 +154,7 @@ func (d *derived[K, V]) get(v *view, key K) V {
 		n = &node[V]{owner: owner{kind: d.kind, id: fmt.Sprint(key), queued: true}}
 		n.reconcile = func(v *view) {
 			last := n.value
-			if n.value = d.reconcile(v, key, last); len(n.readers) > 0 && !reflect.DeepEqual(last, n.value) {
+			if n.value = d.reconcile(v, key, last); n.readers.Len() > 0 && !reflect.DeepEqual(last, n.value) {
 				d.g.touch(&n.cell)
 			}
 		}
@@ -177,14 +175,14 @@ func (d *derived[K, V]) get(v *view, key K) V {
 // offers holds facts that owners state for each other, or for the engine: any number of values under one key.
 type offers[K comparable, V any] struct {
 	g      *graph
-	values map[K]map[*owner]V
+	values map[K]small.Map[*owner, V]
 	cells  cells[K]
 	// dirty, if not nil, collects the keys that changed.
 	dirty map[K]struct{}
 }
 
 func newOffers[K comparable, V any](g *graph) *offers[K, V] {
-	return &offers[K, V]{g: g, values: map[K]map[*owner]V{}}
+	return &offers[K, V]{g: g, values: map[K]small.Map[*owner, V]{}}
 }
 
 // tracked makes o remember its changes for takeDirty.
@@ -203,36 +201,31 @@ func (o *offers[K, V]) takeDirty() map[K]struct{} {
 }
 
 func (o *offers[K, V]) offer(v *view, key K, value V) {
-	if !v.keep(offered[K, V]{o, key}) && reflect.DeepEqual(o.values[key][v.owner], value) {
+	values := o.values[key]
+	if !v.keep(offered[K, V]{o, key}) && reflect.DeepEqual(values.At(v.owner), value) {
 		return
 	}
-	if o.values[key] == nil {
-		o.values[key] = map[*owner]V{}
-	}
-	o.values[key][v.owner] = value
+	values.Set(v.owner, value)
+	o.values[key] = values
 	o.changed(key)
 }
 
 // all returns the values under key, in no order.
 func (o *offers[K, V]) all(v *view, key K) []V {
 	o.cells.read(v, key)
-	values := make([]V, 0, len(o.values[key]))
-	for _, value := range o.values[key] {
-		values = append(values, value)
-	}
-	return values
+	return o.values[key].Values()
 }
 
 // one returns a value of a key that has at most one, without recording a read.
 func (o *offers[K, V]) one(key K) (value V, ok bool) {
-	for _, value = range o.values[key] {
+	for _, value = range o.values[key].All() {
 		return value, true
 	}
 	return value, false
 }
 
 func (o *offers[K, V]) changed(key K) {
-	o.g.touch(o.cells[key])
+	o.g.touch(o.cells.At(key))
 	if o.dirty != nil {
 		o.dirty[key] = struct{}{}
 	}
@@ -244,8 +237,11 @@ type offered[K comparable, V any] struct {
 }
 
 func (h offered[K, V]) withdraw(o *owner) {
-	if delete(h.offers.values[h.key], o); len(h.offers.values[h.key]) == 0 {
+	values := h.offers.values[h.key]
+	if values.Delete(o); values.Len() == 0 {
 		delete(h.offers.values, h.key)
+	} else {
+		h.offers.values[h.key] = values
 	}
 	h.offers.changed(h.key)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
+	"github.com/ovsagentd/ovsagentd/internal/small"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
@@ -41,7 +42,7 @@ func (o *owner) String() string {
 
 // A cell stands for one fact, and knows who has read it.
 type cell struct {
-	readers map[*owner]uint32 // The run in which each last did.
+	readers small.Map[*owner, uint32] // The run in which each last did.
 	// release is called when no reader is left.
 	release func()
 	// source is the owner that computes the fact, if one does.
@@ -71,13 +72,10 @@ type view struct {
 }
 
 func (v *view) read(c *cell) {
-	if run, ok := c.readers[v.owner]; ok && run == v.runs {
+	if run, ok := c.readers.Get(v.owner); ok && run == v.runs {
 		return
 	}
-	if c.readers == nil {
-		c.readers = map[*owner]uint32{}
-	}
-	c.readers[v.owner] = v.runs
+	c.readers.Set(v.owner, v.runs)
 	v.nowReads = append(v.nowReads, c)
 }
 
@@ -149,7 +147,7 @@ func (g *graph) touch(c *cell) {
 	if c == nil {
 		return
 	}
-	for o := range c.readers {
+	for o := range c.readers.All() {
 		g.refresh(o)
 	}
 }
@@ -166,7 +164,7 @@ func (g *graph) settle() {
 		idle := g.idle
 		g.queue, g.idle = nil, nil
 		for _, c := range idle {
-			if release := c.release; len(c.readers) == 0 && release != nil {
+			if release := c.release; c.readers.Len() == 0 && release != nil {
 				c.release = nil
 				release()
 			}
@@ -186,8 +184,8 @@ func (g *graph) run(o *owner) {
 		v.flows = nil
 	}
 	for _, c := range o.reads {
-		if c.readers[o] != o.runs {
-			if delete(c.readers, o); len(c.readers) == 0 {
+		if c.readers.At(o) != o.runs {
+			if c.readers.Delete(o); c.readers.Len() == 0 {
 				g.idle = append(g.idle, c)
 			}
 		}

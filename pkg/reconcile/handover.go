@@ -107,12 +107,12 @@ func (r *reconciler) inherit(installed []flows.Installed) {
 }
 
 func (r *reconciler) lacks(n need) bool {
-	return len(r.missing.values[n]) > 0 || n == needPorts && r.lacks(needStaging) && r.scopes.expecting()
+	return r.missing.values[n].Len() > 0 || n == needPorts && r.lacks(needStaging) && r.scopes.expecting()
 }
 
 // awaited returns what the held bridges are waiting for.
 func (r *reconciler) awaited(n need) []string {
-	return slices.Compact(slices.Sorted(maps.Values(r.missing.values[n])))
+	return slices.Compact(slices.Sorted(slices.Values(r.missing.values[n].Values())))
 }
 
 // release takes over the held bridges whose data is complete, and reports whether it changed anything. No timer has

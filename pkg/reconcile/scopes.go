@@ -2,11 +2,8 @@ package reconcile
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/ovsagentd/ovsagentd/pkg/events"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -101,21 +98,51 @@ func lookup[T transport.Record](v *view, s *scopes, kind transport.ScopeKind, id
 	return record, present
 }
 
-// subscriber returns a scopes.subscribe that watches t in goroutines which running counts.
-func subscriber(ctx context.Context, t transport.Transport, running *sync.WaitGroup, log zerolog.Logger,
-) func(transport.Scope, func(transport.Update)) func() {
-	return func(scope transport.Scope, deliver func(transport.Update)) func() {
-		ctx, stop := context.WithCancel(ctx)
-		running.Go(func() {
-			for {
-				err := t.Watch(ctx, scope, deliver)
-				if !pause(ctx, time.Second) {
-					return
-				}
-				log.Warn().Err(err).Stringer("scope", scope).Msg("a watch ended; watching again")
+// subscriber starts and stops watches in a goroutine of its own, so that the loop never waits for the transport.
+type subscriber struct {
+	transport transport.Transport
+	wake      chan struct{}
+	wanted    *events.Bus[*subscription, struct{}]
+}
+
+type subscription struct {
+	scope   transport.Scope
+	deliver func(transport.Update)
+}
+
+func newSubscriber(t transport.Transport) subscriber {
+	wake := make(chan struct{}, 1)
+	return subscriber{t, wake, events.NewBus[*subscription, struct{}](wake)}
+}
+
+func (s subscriber) subscribe(scope transport.Scope, deliver func(transport.Update)) (stop func()) {
+	sub := &subscription{scope, deliver}
+	s.wanted.Put(sub, struct{}{})
+	return func() { s.wanted.Publish(events.Delta[*subscription, struct{}]{Delete: []*subscription{sub}}) }
+}
+
+func (s subscriber) run(ctx context.Context) {
+	stops := map[*subscription]func(){}
+	for {
+		select {
+		case <-ctx.Done():
+			for _, stop := range stops {
+				stop()
 			}
-		})
-		return stop
+			return
+		case <-s.wake:
+		}
+		// Starting first lets a transport keep what a scope had, if it is dropped and wanted again at once.
+		d := s.wanted.Take()
+		for sub := range d.Put {
+			stops[sub] = s.transport.Watch(sub.scope, sub.deliver)
+		}
+		for _, sub := range d.Delete {
+			if stop := stops[sub]; stop != nil {
+				delete(stops, sub)
+				stop()
+			}
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *shield) update(senders *offers[string, sender]) {
 			plug    plugID
 			secured bool
 		)
-		for _, p := range senders.values[name] {
+		for _, p := range senders.values[name].All() {
 			plug, secured = p.plug, secured || p.secured
 			for _, mac := range p.macs {
 				sources = append(sources, guard.Source{VLAN: p.tag, MAC: mac, AnyMAC: !p.secured})

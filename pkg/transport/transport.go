@@ -9,10 +9,13 @@ import "context"
 
 // Transport connects one host to its control plane. Its methods may be called concurrently.
 type Transport interface {
-	// Watch delivers a snapshot of s, then its changes, until ctx ends. It outlives connection failures, and
-	// delivers what was missed once it can. Calls to deliver are serial for one Watch and return at once. A scope
-	// of a kind that the transport does not serve gets an empty snapshot.
-	Watch(ctx context.Context, s Scope, deliver func(Update)) error
+	// Watch starts delivering a snapshot of s, then its changes, until stop is called, once. It does not wait for
+	// the control plane, outlives connection failures, and delivers what was missed once it can. A scope of a kind
+	// that the transport does not serve gets an empty snapshot.
+	//
+	// Calls to deliver are serial for one Watch, and may begin before Watch returns. They must return at once, and
+	// must call neither the Transport nor stop.
+	Watch(s Scope, deliver func(Update)) (stop func())
 
 	// Report sends the host's health and the states that changed. The agent has one Report in flight. It sends the
 	// ports and trunks named in retry again later, and all of s if err is not nil.

@@ -44,7 +44,8 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	}
 	want := []string{
 		"plug floor", "plug ovsagentd", "first-frame floor", "first-frame ovsagentd", "burst floor", "burst ovsagentd",
-		"rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd", "rule ovsagentd", "member ovsagentd", "apply ovsagentd",
+		"rss ovsagentd", "peak-rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd",
+		"rule ovsagentd", "member ovsagentd", "apply ovsagentd",
 		"tcp floor", "tcp ovsagentd", "datapath-flows floor", "datapath-flows ovsagentd", "flood-cpu ovsagentd", "flood-cpu unguarded",
 	}
 	if len(r.Problems) > 0 { // The guard needs real root, and outside CI is skipped without it.

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 )
@@ -33,9 +34,12 @@ func climb(t *step, s subject) {
 		present = size
 		if slices.Contains(memory, size) {
 			t.run(fmt.Sprint("memory at ", size), func(t *step) {
-				t.record(residentMemory, size, s, family(l.agent).megabytes("Rss"))
+				agent := family(l.agent)
+				time.Sleep(2 * t.rest)
+				t.record(residentMemory, size, s, agent.megabytes("smaps_rollup", "Rss"))
 				if size == memory[0] {
-					t.record(idleCPU, size, s, family(l.agent).load(t.idleWindow))
+					t.record(peakMemory, size, s, agent.megabytes("status", "VmHWM"))
+					t.record(idleCPU, size, s, agent.load(t.idleWindow))
 				}
 			})
 		}

@@ -106,7 +106,6 @@ func (b *bench) measure() {
 		{"burst", b.wants(burstSection), subjects, bursts},
 		{"flows", b.wants(firewallSection), b.among(ovsagentd), flowCount},
 		{"firewall", b.wants(firewallSection), b.among(ovsagentd), firewallChanges},
-		{"throughput", b.wants(throughputSection), subjects, throughput},
 		{"guard", b.wants(guardSection), b.among(ovsagentd), guardedFlood},
 	} {
 		for _, s := range part.subjects {
@@ -114,6 +113,9 @@ func (b *bench) measure() {
 				root.run(part.name+" "+string(s), func(t *step) { part.measure(t, s) })
 			}
 		}
+	}
+	if b.wants(throughputSection) {
+		root.run("throughput", throughput)
 	}
 	if b.needsNeutron() {
 		root.run("neutron", underNeutron)

@@ -36,6 +36,7 @@ const (
 	frameTime        measureID = "first-frame"
 	burstTime        measureID = "burst"
 	residentMemory   measureID = "rss"
+	peakMemory       measureID = "peak-rss"
 	idleCPU          measureID = "idle-cpu"
 	flowTotal        measureID = "flows"
 	ruleTime         measureID = "rule"
@@ -46,6 +47,7 @@ const (
 	floodCPU         measureID = "flood-cpu"
 	neutronPing      measureID = "neutron-ping"
 	neutronActive    measureID = "neutron-active"
+	neutronServer    measureID = "neutron-server-cpu"
 	neutronRule      measureID = "neutron-rule"
 	neutronRuleByAPI measureID = "neutron-rule-from-request"
 	neutronRestart   measureID = "neutron-restart"
@@ -79,6 +81,7 @@ func measures() []measure {
 		{frameTime, "Plug to first forwarded frame, # ports present", "ms", true, []target{{bound: atMost, limit: 1.3, peer: floor}}},
 		{burstTime, "Burst of # ports, to the last marker", "ms", true, []target{{bound: better, limit: 3, peer: ovn}}},
 		{residentMemory, "Resident memory, # ports", "MB", false, []target{{bound: atMost, limit: 1, peer: ovn}}},
+		{peakMemory, "Peak resident memory on the way to # ports", "MB", false, nil},
 		{idleCPU, "Idle CPU, # ports", "% of a core", false, idle},
 		{flowTotal, "Flows on br-int, # ports", "flows", false, []target{{bound: atMost, limit: 4000, below: 301}}},
 		{ruleTime, "Rule added to enforced, # remote members", "ms", false, []target{{bound: under, limit: 50}}},
@@ -89,6 +92,7 @@ func measures() []measure {
 		{floodCPU, "ovs-vswitchd CPU for # frames from foreign MACs", "ms", false, []target{{bound: better, limit: 10, peer: unguarded}}},
 		{neutronPing, "Neutron: plug to first ping", "ms", true, []target{{bound: better, limit: 100, peer: python}}},
 		{neutronActive, "Neutron: # ports to ACTIVE", "ms", true, []target{{bound: better, limit: 1.5, peer: python}}},
+		{neutronServer, "Neutron: the server's CPU time within that, # ports", "ms", false, nil},
 		{neutronRule, "Neutron: rule pushed to enforced, # ports", "ms", true, []target{{bound: better, limit: 100, peer: python}}},
 		{neutronRuleByAPI, "Neutron: rule requested to enforced, # ports", "ms", false, nil},
 		{neutronRestart, "Neutron: restart to in sync, # ports", "ms", true, []target{{bound: better, limit: 15, peer: python}}},

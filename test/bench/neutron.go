@@ -23,9 +23,26 @@ const pollingInterval = 2 * time.Second
 // while the database is empty.
 func underNeutron(t *step) {
 	rig := neutronrig.Start(t, fmt.Sprint("rpc_workers=", t.rpcWorkers))
-	for _, s := range t.among(python, ovsagentd) {
-		t.run(string(s), func(t *step) { newNeutronBed(t, rig, s).measure(t) })
+	if t.wants(neutronSection) {
+		for _, s := range t.among(python, ovsagentd) {
+			t.run(string(s), func(t *step) { newNeutronBed(t, rig, s).measure(t) })
+		}
 	}
+	if t.wants(throughputSection) {
+		t.run("throughput", func(t *step) { neutronThroughput(t, rig) })
+	}
+}
+
+func neutronThroughput(t *step, rig *neutronrig.Rig) {
+	paths := map[subject]*tcpPath{}
+	for _, s := range t.among(python, ovsagentd) {
+		n := newNeutronBed(t, rig, s)
+		ports := n.declare(t, n.group, 2)
+		paths[s] = newTCPPath(t, n.addVM(t, ports[0]), n.addVM(t, ports[1]))
+		n.activate(t, ports...)
+		n.quiesce(t)
+	}
+	compare(t, paths, neutronTCPRate, neutronDatapath)
 }
 
 // neutronBed is one L2 agent under neutron-server.
@@ -65,23 +82,9 @@ func newNeutronBed(t *step, rig *neutronrig.Rig, s subject) *neutronBed {
 }
 
 func (n *neutronBed) measure(t *step) {
-	first := append(n.declare(t, n.group, 2), n.declare(t, n.outside, 1)...)
-	anchor, second, outsider := n.addVM(t, first[0]), n.addVM(t, first[1]), n.addVM(t, first[2])
+	first := append(n.declare(t, n.group, 1), n.declare(t, n.outside, 1)...)
+	anchor, outsider := n.addVM(t, first[0]), n.addVM(t, first[1])
 	n.activate(t, first...)
-	n.quiesce(t)
-	if t.wants(throughputSection) {
-		t.run("throughput", func(t *step) {
-			path := newTCPPath(t, second, anchor)
-			for range t.slowSamples {
-				path.sample(t)
-			}
-			t.record(neutronTCPRate, 2, n.subject, path.megabits...)
-			t.record(neutronDatapath, 2, n.subject, path.flows...)
-		})
-	}
-	if !t.wants(neutronSection) {
-		return
-	}
 	t.run("first ping", func(t *step) { n.firstPings(t, anchor) })
 	if !t.run("burst", n.burst) {
 		return // The rest needs its ports.
@@ -154,7 +157,7 @@ func (n *neutronBed) firstPings(t *step, to *lab.VM) {
 func (n *neutronBed) burst(t *step) {
 	ports := n.declare(t, n.group, t.neutronPorts)
 	n.addDevices(t, ports)
-	var samples []float64
+	var samples, serving []float64
 	for i := range t.slowestSamples() {
 		if i > 0 {
 			n.quiesce(t)
@@ -163,9 +166,12 @@ func (n *neutronBed) burst(t *step) {
 			n.awaitActive(t, n.network, n.plugged)
 		}
 		n.quiesce(t)
-		samples = append(samples, millis(n.activate(t, ports...)))
+		serving = append(serving, millis(family(n.Server()).cpuDuring(func() {
+			samples = append(samples, millis(n.activate(t, ports...)))
+		})))
 	}
 	t.record(neutronActive, len(ports), n.subject, samples...)
+	t.record(neutronServer, len(ports), n.subject, serving...)
 }
 
 // rules adds rules to the group of all the ports, each of which admits a sender from outside it.
@@ -193,9 +199,10 @@ func (n *neutronBed) rules(t *step, from, to *lab.VM) {
 
 func (n *neutronBed) footprint(t *step, size int) {
 	n.quiesce(t)
+	time.Sleep(2 * t.rest)
 	agent := family(n.agent)
-	t.record(neutronRSS, size, n.subject, agent.megabytes("Rss"))
-	t.record(neutronPSS, size, n.subject, agent.megabytes("Pss"))
+	t.record(neutronRSS, size, n.subject, agent.megabytes("smaps_rollup", "Rss"))
+	t.record(neutronPSS, size, n.subject, agent.megabytes("smaps_rollup", "Pss"))
 	t.record(neutronIdleCPU, size, n.subject, agent.load(t.idleWindow))
 	t.record(neutronFlows, size, n.subject, n.countFlows(t))
 }

@@ -10,24 +10,31 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 )
 
-// throughput runs TCP between two ports of a default group, by turns with two ports of a plain learning bridge.
-func throughput(t *step, s subject) {
-	ports := numbered(0, 4)
-	b := newBed(t, s, ports[:2])
-	paths := map[subject]*tcpPath{s: newTCPPath(t, b.addVM(t, ports[0]), b.addVM(t, ports[1]))}
-	if s == ovsagentd {
-		paths[floor] = newTCPPath(t, b.addVM(t, ports[2]), b.addVM(t, ports[3]))
-		b.addFloorBridge(t, "actions=normal", paths[floor].from, paths[floor].to)
+// throughput runs TCP between two ports of a default group, and between two ports of a plain learning bridge.
+func throughput(t *step) {
+	ports, paths := numbered(0, 4), map[subject]*tcpPath{}
+	for _, s := range t.among(ovsagentd, ovn) {
+		b := newBed(t, s, ports[:2])
+		paths[s] = newTCPPath(t, b.addVM(t, ports[0]), b.addVM(t, ports[1]))
+		if s == ovsagentd {
+			paths[floor] = newTCPPath(t, b.addVM(t, ports[2]), b.addVM(t, ports[3]))
+			b.addFloorBridge(t, "actions=normal", paths[floor].from, paths[floor].to)
+		}
+		b.fill(t, ports[:2]...)
 	}
-	b.fill(t, ports[:2]...)
-	for range t.slowSamples {
+	compare(t, paths, tcpRate, datapathFlows)
+}
+
+// compare samples the paths by turns, because a machine's speed drifts by more than they differ.
+func compare(t *step, paths map[subject]*tcpPath, rate, flows measureID) {
+	for range t.samples {
 		for _, path := range paths {
 			path.sample(t)
 		}
 	}
 	for who, path := range paths {
-		t.record(tcpRate, 2, who, path.megabits...)
-		t.record(datapathFlows, 2, who, path.flows...)
+		t.record(rate, 2, who, path.megabits...)
+		t.record(flows, 2, who, path.flows...)
 	}
 }
 

@@ -60,11 +60,11 @@ func (ps processes) load(window time.Duration) float64 {
 	return 100 * float64(ps.cpuDuring(func() { time.Sleep(window) })) / float64(window)
 }
 
-// megabytes sums a field of smaps_rollup, such as Rss.
-func (ps processes) megabytes(field string) float64 {
+// megabytes sums a field of a file in /proc/PID.
+func (ps processes) megabytes(file, field string) float64 {
 	total := 0.0
 	for _, pid := range ps {
-		total += procBytes(fmt.Sprintf("/proc/%d/smaps_rollup", pid), field)
+		total += procBytes(fmt.Sprintf("/proc/%d/%s", pid, file), field)
 	}
 	return total / 1e6
 }

@@ -39,15 +39,13 @@ func newPlane() *plane {
 }
 
 // Watch implements transport.Transport.
-func (p *plane) Watch(ctx context.Context, s transport.Scope, deliver func(transport.Update)) error {
+func (p *plane) Watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
 	w := &watch{scope: s, deliver: deliver}
 	p.change(func() {
 		p.watches[w] = struct{}{}
 		w.pending = []transport.Update{p.snapshot(s)}
 	})
-	<-ctx.Done()
-	p.change(func() { delete(p.watches, w) })
-	return nil
+	return func() { p.change(func() { delete(p.watches, w) }) }
 }
 
 // Report implements transport.Transport.

@@ -37,13 +37,13 @@ func startHost(ctx context.Context, wg *sync.WaitGroup, i int, urls []string) (*
 		nc.Close()
 		return nil, err
 	}
-	// Run and Watch end only with ctx, and return nil.
+	// Run ends only with ctx, and returns nil.
 	wg.Go(func() {
 		defer nc.Close()
 		_ = h.Run(ctx)
 	})
 	h.spawn = func(s transport.Scope) {
-		wg.Go(func() { _ = h.Watch(ctx, s, func(u transport.Update) { h.deliver(s, u) }) })
+		wg.Go(func() { h.Watch(s, func(u transport.Update) { h.deliver(s, u) }) }) // deliver must not call Watch.
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

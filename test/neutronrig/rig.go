@@ -220,6 +220,9 @@ func (r *Rig) StartBroker(t testing.TB) {
 	r.awaitBroker(t)
 }
 
+// Server returns neutron-server's main process.
+func (r *Rig) Server() *lab.Process { return r.server }
+
 // StopServer kills neutron-server and its workers.
 func (r *Rig) StopServer() { killGroup(r.server) }
 

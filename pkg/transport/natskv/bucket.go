@@ -285,7 +285,8 @@ func (b bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (map[stri
 			return entries, headerUint(msg.Header, "Nats-UpTo-Sequence"), nil
 		}
 		last = headerUint(msg.Header, "Nats-Sequence")
-		e := entry{key: b.keyOf(msg.Header.Get("Nats-Subject")), value: msg.Data, seq: last, deleted: isTombstone(msg.Header)}
+		key := strings.Clone(b.keyOf(msg.Header.Get("Nats-Subject"))) // Or it would keep all the headers in memory.
+		e := entry{key: key, value: msg.Data, seq: last, deleted: isTombstone(msg.Header)}
 		e.written, _ = time.Parse(time.RFC3339Nano, msg.Header.Get("Nats-Time-Stamp")) // Zero reads as long ago.
 		entries[e.key] = e
 	}

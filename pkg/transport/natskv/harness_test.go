@@ -261,9 +261,8 @@ type watched struct {
 }
 
 func (h *host) watch(kind transport.ScopeKind, id string) *watched {
-	ctx, cancel := context.WithCancel(h.ctx)
-	w := &watched{t: h.t, stop: cancel}
-	h.wg.Go(func() { _ = h.Watch(ctx, transport.Scope{Kind: kind, ID: id}, w.deliver) })
+	w := &watched{t: h.t}
+	w.stop = h.Watch(transport.Scope{Kind: kind, ID: id}, w.deliver)
 	return w
 }
 

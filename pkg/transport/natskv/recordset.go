@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/small"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -11,8 +12,8 @@ import (
 // sources disagree about one key, the least source wins, so that the result does not depend on the order of changes.
 // The zero value is empty.
 type recordSet struct {
-	keysOf map[string][]string
-	offers map[string][]offer
+	keysOf small.Map[string, []string]
+	offers small.Map[string, []offer]
 	// before has the value, or nil, that each key touched since the last call to changes had then.
 	before map[string]transport.Record
 }
@@ -24,30 +25,30 @@ type offer struct {
 
 // set replaces the contribution of source.
 func (s *recordSet) set(source string, records []transport.Record) {
-	if s.offers == nil {
-		s.keysOf, s.offers = map[string][]string{}, map[string][]offer{}
-	}
-	for _, k := range s.keysOf[source] {
+	for _, k := range s.keysOf.At(source) {
 		s.remember(k)
-		if s.offers[k] = slices.DeleteFunc(s.offers[k], func(o offer) bool { return o.source == source }); len(s.offers[k]) == 0 {
-			delete(s.offers, k)
+		if rest := slices.DeleteFunc(s.offers.At(k), func(o offer) bool { return o.source == source }); len(rest) > 0 {
+			s.offers.Set(k, rest)
+		} else {
+			s.offers.Delete(k)
 		}
 	}
-	delete(s.keysOf, source)
+	s.keysOf.Delete(source)
 	for _, r := range records {
 		k := r.Key()
 		s.remember(k)
-		at := slices.IndexFunc(s.offers[k], func(o offer) bool { return o.source > source })
+		offers := s.offers.At(k)
+		at := slices.IndexFunc(offers, func(o offer) bool { return o.source > source })
 		if at < 0 {
-			at = len(s.offers[k])
+			at = len(offers)
 		}
-		s.offers[k] = slices.Insert(s.offers[k], at, offer{source, r})
-		s.keysOf[source] = append(s.keysOf[source], k)
+		s.offers.Set(k, slices.Insert(offers, at, offer{source, r}))
+		s.keysOf.Set(source, append(s.keysOf.At(source), k))
 	}
 }
 
 func (s *recordSet) get(k string) transport.Record {
-	if offers := s.offers[k]; len(offers) > 0 {
+	if offers := s.offers.At(k); len(offers) > 0 {
 		return offers[0].record
 	}
 	return nil
@@ -80,7 +81,7 @@ func (s *recordSet) changes() transport.Update {
 
 func (s *recordSet) snapshot() transport.Update {
 	u := transport.Update{Snapshot: true}
-	for _, offers := range s.offers {
+	for _, offers := range s.offers.All() {
 		u.Put = append(u.Put, offers[0].record)
 	}
 	return u

@@ -147,11 +147,9 @@ func (t *Transport) found(ctx context.Context) {
 	}
 }
 
-// Watch implements transport.Transport. It returns nil when ctx ends. deliver must not call the Transport.
-func (t *Transport) Watch(ctx context.Context, s transport.Scope, deliver func(transport.Update)) error {
-	defer t.view.watch(s, deliver)()
-	<-ctx.Done()
-	return nil
+// Watch implements transport.Transport.
+func (t *Transport) Watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
+	return t.view.watch(s, deliver)
 }
 
 // Report implements transport.Transport. It never asks for a retry of some ports only. The state of a trunk is that

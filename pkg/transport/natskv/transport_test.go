@@ -327,7 +327,9 @@ func BenchmarkNewScope(b *testing.B) {
 	h.waitFresh()
 	for b.Loop() {
 		ctx, cancel := context.WithCancel(b.Context())
-		check(b, h.Watch(ctx, transport.Scope{Kind: transport.MembersScope, ID: "web"}, func(transport.Update) { cancel() }))
+		stop := h.Watch(transport.Scope{Kind: transport.MembersScope, ID: "web"}, func(transport.Update) { cancel() })
+		<-ctx.Done()
+		stop()
 	}
 }
 
@@ -340,9 +342,7 @@ func BenchmarkApplyToDelivery(b *testing.B) {
 			h := c.host("h1", "192.0.2.1")
 			h.watch(transport.MembersScope, "web").wantCount(size + 3)
 			delivered := make(chan struct{}, 1)
-			h.wg.Go(func() {
-				_ = h.Watch(h.ctx, transport.Scope{Kind: transport.PortScope, ID: "p0"}, func(transport.Update) { delivered <- struct{}{} })
-			})
+			h.Watch(transport.Scope{Kind: transport.PortScope, ID: "p0"}, func(transport.Update) { delivered <- struct{}{} })
 			<-delivered
 			r := manyPorts(0, 1, "h1")
 			for up := false; b.Loop(); up = !up {
