@@ -27,9 +27,9 @@ func climb(t *step, s subject) {
 	declared := numbered(0, max(t.declared, top+samples))
 	l := &ladder{bed: newBed(t, s, declared), fresh: declared[top:], spare: unmanaged(numbered(len(declared), samples+1))}
 	l.receiver = l.addVM(t, declared[0])
-	l.addDevices(t, declared[1:top])
 	present := 0
 	for _, size := range rungs {
+		l.addDevices(t, declared[max(1, present):max(1, size)])
 		l.fill(t, declared[present:size]...)
 		present = size
 		if slices.Contains(memory, size) {
