@@ -106,11 +106,12 @@ func testDistributedRouter(t *testing.T, r *pair) {
 	}
 	t.Run("SNAT beside ovsagentd", wantRouting)
 	t.Run("the router's own frames stay on their host", func(t *testing.T) { wantRouterKeptLocal(t, r, sites, routerMACs) })
-	t.Run("a takeover keeps connections and inbound traffic", func(t *testing.T) {
+	t.Run("the agents change places under traffic", func(t *testing.T) {
 		traffic := newTraffic(t)
 		for i, a := range sites {
 			b := sites[(i+1)%len(sites)]
 			traffic.allow(t, a.vms[0], b.vms[1])
+			traffic.allow(t, a.vms[1], b.vms[0])
 			traffic.connect(t, a.vms[0], b.vms[1])
 			traffic.connect(t, a.vms[1], outside)
 		}
