@@ -1,6 +1,7 @@
 version: "3"
 
 # Each task installs what it lacks: Debian packages by scripts/install-packages, Go tools by scripts/install-tool.
+# Builds without the race detector all use CGO_ENABLED=0 and -trimpath, so that they share one set of compiled packages.
 
 tasks:
   default:
@@ -10,7 +11,7 @@ tasks:
   build:
     desc: Build bin/ovsagentd
     env: {CGO_ENABLED: "0"}
-    cmd: go build -o bin/ovsagentd ./cmd/ovsagentd
+    cmd: go build -trimpath -o bin/ovsagentd ./cmd/ovsagentd
 
   demo:
     desc: Tour a throw-away cloud of two hosts (./task demo -- --shell keeps it up)
@@ -25,7 +26,7 @@ tasks:
     desc: Run the tests under the race detector (./task test -- -run Demo ./internal/demo)
     cmds:
       - scripts/install-packages test
-      - go test -race -timeout 15m {{.CLI_ARGS | default "./..."}}
+      - go test -race -count=1 -timeout 15m {{.CLI_ARGS | default "./..."}}
 
   test:neutron:
     desc: Run the tests that need RabbitMQ and neutron-server
@@ -34,14 +35,14 @@ tasks:
         sh: grep -rlE --include='*_test.go' '^//go:build neutron' . | xargs dirname | sort -u | xargs
     cmds:
       - scripts/install-packages neutron
-      - go test -race -tags neutron -timeout 20m {{.CLI_ARGS | default .PACKAGES}}
+      - go test -race -count=1 -tags neutron -timeout 20m {{.CLI_ARGS | default .PACKAGES}}
 
   test:kernel:
     desc: Run the tests of the kernel datapath, in one boot of Debian's kernel under QEMU
     env: {CGO_ENABLED: "0", LAB_DATAPATH: system, KERNEL_VM_ENV: CI LAB_DATAPATH}
     cmds:
       - scripts/install-packages kernel
-      - go test -c -tags kernel -o bin/kernel.test ./test/kernel
+      - go test -c -trimpath -tags kernel -o bin/kernel.test ./test/kernel
       - scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre && exec "$@"' - bin/kernel.test -test.v {{.CLI_ARGS}}
 
   test:model:
@@ -71,11 +72,12 @@ tasks:
 
   lint:
     desc: Run go vet, golangci-lint and shellcheck
+    env: {CGO_ENABLED: "0"}
     cmds:
       - scripts/install-packages lint
       - scripts/install-tool golangci-lint
-      - go vet -tags neutron,kernel,soak ./...
-      - bin/golangci-lint run
+      - go vet -trimpath -tags neutron,kernel,soak ./...
+      - GOFLAGS="$(go env GOFLAGS) -trimpath" bin/golangci-lint run
       - scripts/shellcheck-all
 
   generate:
