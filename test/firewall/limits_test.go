@@ -106,11 +106,9 @@ func TestWhatCannotBeCompiledClosesOnlyItsPorts(t *testing.T) {
 	nc := labtest.Get(nats.Connect(s.URL))(t)
 	defer nc.Close()
 	bucket := labtest.Get(labtest.Get(jetstream.New(nc))(t).KeyValue(t.Context(), "ovsagentd"))(t)
-	s.Hosts[0].StopAgent()
-	s.store(port(3, "h1", in("open", "odd")))
 	labtest.Get(bucket.PutString(t.Context(), "v1.security_group.odd",
 		`{"id": "odd", "rules": [{"direction": "ingress", "protocol": "gre", "port_range_min": 80}]}`))(t)
-	s.Hosts[0].StartAgent()
+	s.store(port(3, "h1", in("open", "odd"))) // The host has never seen a good value of the group.
 	wantClosed("port_range_min")
 	s.enforce(group("odd"))
 	s.wantPass("a query once the rule is gone", 3, 1, query(3, 1))
