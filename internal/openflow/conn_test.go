@@ -35,7 +35,9 @@ func TestASilentSwitchIsHungUpOn(t *testing.T) {
 	if _, err := c.Exchange(Barrier()); err == nil || !c.Closed() {
 		t.Errorf("Exchange: %v, closed: %t", err, c.Closed())
 	}
-	<-ended
+	if err := <-ended; err == nil {
+		t.Error("the connection ended without a cause")
+	}
 }
 
 func TestARefusedVersionIsNamed(t *testing.T) {

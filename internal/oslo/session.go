@@ -72,6 +72,7 @@ func (c *Client) stayConnected(ctx context.Context) {
 	var logged time.Time
 	for first := true; ; first = false {
 		if first || c.cfg.Shuffle {
+			//nolint:gosec // The order only spreads the load.
 			rand.Shuffle(len(brokers), func(i, j int) { brokers[i], brokers[j] = brokers[j], brokers[i] })
 		}
 		l := c.connect(ctx, brokers)

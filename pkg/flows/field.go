@@ -79,8 +79,8 @@ type fieldInfo struct {
 }
 
 var fields = [fieldCount]fieldInfo{
-	InPort:     {"in_port", basic | 0, 4, decimal, 0},
-	Reg0:       {"reg0", nxm1 | 0, 4, hexadecimal, 0},
+	InPort:     {"in_port", basic, 4, decimal, 0},
+	Reg0:       {"reg0", nxm1, 4, hexadecimal, 0},
 	Reg1:       {"reg1", nxm1 | 1, 4, hexadecimal, 0},
 	Reg2:       {"reg2", nxm1 | 2, 4, hexadecimal, 0},
 	Reg3:       {"reg3", nxm1 | 3, 4, hexadecimal, 0},

@@ -76,7 +76,7 @@ func nextCondition(c *openflow.Cursor) condition {
 // its two halves.
 func lookup(match string, f Field) (value uint64) {
 	want := uint64(fields[f].id)
-	high := uint64(nxm1 | 2*(want&0x7f))
+	high := nxm1 | 2*(want&0x7f)
 	for c := (&openflow.Cursor{Rest: []byte(match)}); len(c.Rest) > 0; {
 		m := nextCondition(c)
 		v := (&openflow.Cursor{Rest: m.value}).Uint(len(m.value))

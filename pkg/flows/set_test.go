@@ -23,7 +23,7 @@ func texts(all []flows.Flow) []string {
 func TestSetSharesUnitesAndLeavesOutClashes(t *testing.T) {
 	var s flows.Set[string]
 	entry := flows.New(1, 5, flows.Eq(flows.Reg0, 7))
-	out := func(port flows.OFPort) flows.Action { return flows.Output(port) }
+	out := flows.Output
 	const head = "table=1,priority=5,reg0=0x7 actions="
 	for _, step := range []struct {
 		name, owner          string

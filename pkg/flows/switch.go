@@ -105,19 +105,19 @@ func (b Bridge) handlers() openflow.Handlers {
 	}
 }
 
-// Switch is a connected bridge. One goroutine at a time may change it. After any error but a *Rejection the
+// Switch is a connected bridge. One goroutine at a time may change it. After any error but a *RejectionError the
 // connection is closed and the outcome unknown.
 type Switch struct{ conn *openflow.Conn }
 
-// Rejection is the error of a change that the switch refused, in whole or in part.
-type Rejection struct {
+// RejectionError is the error of a change that the switch refused, in whole or in part.
+type RejectionError struct {
 	// Flows and Meters are those that the switch named. Both are empty if it named none.
 	Flows  []Flow
 	Meters []Meter
 	Cause  error
 }
 
-func (r *Rejection) Error() string { return "the switch refused a change: " + r.Cause.Error() }
+func (r *RejectionError) Error() string { return "the switch refused a change: " + r.Cause.Error() }
 
 // Closed reports whether the connection has ended.
 func (s *Switch) Closed() bool { return s.conn.Closed() }
@@ -139,7 +139,7 @@ func (s *Switch) Dump() ([]Installed, error) {
 //
 // The switch leaves a flow that it rejects on arrival out of the bundle and would commit the others, so Apply asks
 // before it commits. A change small enough to be read in one pass skips that round trip, which would put it behind
-// the switch's housekeeping; only such a change can be left partly applied by a Rejection.
+// the switch's housekeeping; only such a change can be left partly applied by a RejectionError.
 func (s *Switch) Apply(c Change) error {
 	if len(c.Add)+len(c.Delete) == 0 {
 		return nil
@@ -155,7 +155,7 @@ func (s *Switch) Apply(c Change) error {
 	if err != nil || len(refused) == 0 {
 		return err
 	}
-	r := &Rejection{}
+	r := &RejectionError{}
 	for _, i := range slices.Sorted(maps.Keys(refused)) {
 		r.Cause = cmp.Or[error](r.Cause, refused[i])
 		if i -= len(c.Delete); i >= 0 && i < len(c.Add) {
@@ -217,7 +217,7 @@ func (s *Switch) ChangeMeters(add, modify, remove []Meter) error {
 	if err != nil || len(refused) == 0 {
 		return err
 	}
-	r := &Rejection{}
+	r := &RejectionError{}
 	for i, m := range slices.Concat(add, modify, remove) {
 		if cause, ok := refused[i]; ok {
 			r.Meters, r.Cause = append(r.Meters, m), cause

@@ -56,7 +56,7 @@ func connect(t *testing.T) bridge {
 	}
 	t.Cleanup(func() {
 		stop()
-		<-ended
+		t.Log("the connection ended:", <-ended)
 	})
 	return b
 }
@@ -174,7 +174,7 @@ func TestARejectionNamesItsFlow(t *testing.T) {
 		for priority := range c.others {
 			change.Add = append(change.Add, flows.New(0, priority))
 		}
-		r, ok := errors.AsType[*flows.Rejection](b.Apply(change))
+		r, ok := errors.AsType[*flows.RejectionError](b.Apply(change))
 		if !ok || !slices.Equal(r.Flows, []flows.Flow{c.bad}) {
 			t.Fatalf("%s among %d: got %+v", c.bad, c.others, r)
 		}

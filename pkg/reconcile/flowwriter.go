@@ -122,7 +122,7 @@ func (w *flowWriter) perform(s *step) (err error) {
 	return nil
 }
 
-func rejection(err error) *flows.Rejection {
-	r, _ := errors.AsType[*flows.Rejection](err)
+func rejection(err error) *flows.RejectionError {
+	r, _ := errors.AsType[*flows.RejectionError](err)
 	return r
 }
