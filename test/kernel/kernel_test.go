@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -66,6 +68,7 @@ func TestKernelDatapath(t *testing.T) {
 	if datapath, _ := lab.DefaultDatapath(); datapath != lab.System {
 		labtest.Unavailable(t, "this needs LAB_DATAPATH=system; run ./task test:kernel")
 	}
+	awaitUptime(t)
 	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, Provider: true})
 	c.Apply(resources)
 	networks, ports := []string{"vxlan", "gre", "geneve", "vlan"}, []string{"slow"}
@@ -188,6 +191,18 @@ func TestKernelDatapath(t *testing.T) {
 		labtest.Get(h.Exec("ip", "-4", "address", "flush", "dev", "eth0"))(t)
 	}
 	t.Run("every network type works over IPv6", everyNetworkCarries)
+}
+
+// awaitUptime waits out the first ten seconds after boot. An ovs-vswitchd 3.1.0 that starts within them counts no
+// processors and starts no upcall handlers, and its kernel datapath then loses every packet for good.
+func awaitUptime(t *testing.T) {
+	labtest.Eventually(t, func() error {
+		var now unix.Timespec
+		if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil || now.Sec >= 10 {
+			return err
+		}
+		return fmt.Errorf("the machine has been up for only %d s", now.Sec)
+	})
 }
 
 // queued returns the packets that the HTB class of 1 Mbit/s has sent to the provider wire.
