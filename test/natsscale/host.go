@@ -27,8 +27,9 @@ type host struct {
 	expected map[string]chan time.Time
 }
 
+// startHost returns a host whose link is still cut.
 func startHost(ctx context.Context, wg *sync.WaitGroup, i int, urls []string) (*host, error) {
-	h := &host{link: &link{}, answered: map[transport.Scope]bool{}, up: map[string]bool{}, expected: map[string]chan time.Time{}}
+	h := &host{link: &link{down: true}, answered: map[transport.Scope]bool{}, up: map[string]bool{}, expected: map[string]chan time.Time{}}
 	nc, err := natsembed.Connect(natsembed.Options{URLs: urls, KeepTrying: true, Dialer: h.link})
 	if err != nil {
 		return nil, err
@@ -104,6 +105,20 @@ func (h *host) complete(ports int) bool {
 		}
 	}
 	return fresh && len(h.up) == ports
+}
+
+// reportPorts says that every port is up.
+func (h *host) reportPorts(ctx context.Context) error {
+	h.mu.Lock()
+	s := transport.Status{Host: transport.HostStatus{SwitchUp: true, Synced: true, PortsUp: len(h.up)}}
+	for id := range h.up {
+		s.Ports = append(s.Ports, transport.PortStatus{ID: id, State: transport.Up})
+	}
+	h.mu.Unlock()
+	return until(ctx, func() bool {
+		_, err := h.Report(ctx, s)
+		return err == nil
+	})
 }
 
 // expectToggle returns the admin state that the port does not have, and a channel for when it gets it.

@@ -138,7 +138,7 @@ func run(ctx context.Context, s shape) (err error) {
 }
 
 func row(name, format string, args ...any) {
-	fmt.Printf("%-34s %s\n", name, fmt.Sprintf(format, args...))
+	fmt.Printf("%-38s %s\n", name, fmt.Sprintf(format, args...))
 }
 
 func spread(d []time.Duration) string {
@@ -189,14 +189,22 @@ func (t *trial) startHosts(ctx context.Context, wg *sync.WaitGroup) error {
 		}
 		t.clients = append(t.clients, h)
 	}
+	for _, h := range t.clients {
+		h.link.restore()
+	}
 	for i, h := range t.clients {
 		if err := until(ctx, func() bool { return h.complete(own[i]) }); err != nil {
 			return fmt.Errorf("host %d did not get its ports (%s): %w", i, h.Health().Reason, err)
 		}
 	}
-	row("all hosts started and in sync", "%s", time.Since(start).Round(time.Millisecond))
+	row("all start at once: every host in sync", "%s", time.Since(start).Round(time.Millisecond))
 	row("received by a host to get in sync", "%.0f KiB", t.received()/1024)
 	row("memory of a host", "%.0f KiB", (memoryInUse()-memory)/float64(t.hosts)/1024)
+	for _, h := range t.clients {
+		if err := h.reportPorts(ctx); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

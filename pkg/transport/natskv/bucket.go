@@ -22,8 +22,8 @@ const (
 	maxReadBytes = 8 << 20
 	// maxBatchWrites is the server's default limit for an atomic batch.
 	maxBatchWrites = 1000
-	// tombstoneTTL bounds the growth of a bucket. Readers take a new snapshot after any gap, so they need no history.
-	tombstoneTTL = "10m"
+	// tombstoneTTL bounds the growth of a bucket. Readers take a new snapshot after a gap of half as long.
+	tombstoneTTL = 10 * time.Minute
 
 	headerStatus    = "Status"
 	headerOperation = "KV-Operation"
@@ -34,6 +34,8 @@ var (
 	errBehind  = errors.New("the replicas that answered are behind the leader")
 	errRaced   = errors.New("another writer wrote first")
 	errSilent  = errors.New("no answer from JetStream")
+	// errLate is the silence of a server that may have the request, and be working on it still.
+	errLate = fmt.Errorf("%w", errSilent)
 )
 
 // entry is the latest message of a key. Its zero value is a key that was never written.
@@ -110,7 +112,7 @@ func (b bucket) explain(ctx context.Context, err error) error {
 	case errors.Is(err, context.DeadlineExceeded) && errors.Is(last, nats.ErrPermissionViolation):
 		return fmt.Errorf("bucket %s: %w", b.name, last)
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w for bucket %s within %s", errSilent, b.name, b.patience)
+		return fmt.Errorf("%w for bucket %s within %s", errLate, b.name, b.patience)
 	}
 	return fmt.Errorf("bucket %s: %w", b.name, err)
 }
@@ -315,7 +317,7 @@ func (b bucket) message(w write) *nats.Msg {
 	msg := &nats.Msg{Subject: b.subject(w.key), Data: w.value, Header: nats.Header{}}
 	if w.value == nil {
 		msg.Header.Set(headerOperation, "DEL")
-		msg.Header.Set("Nats-TTL", tombstoneTTL)
+		msg.Header.Set("Nats-TTL", tombstoneTTL.String())
 	}
 	return msg
 }

@@ -33,6 +33,8 @@ type consumer struct {
 	delivered uint64
 	// position is the sequence up to which every change has been received.
 	position uint64
+	// caughtUp says that it has delivered all that was stored before it was made.
+	caughtUp bool
 }
 
 // consume starts a consumer of the changes after seq. The server sends a pulse whenever it has been idle that long.
@@ -55,7 +57,7 @@ func (b bucket) consume(ctx context.Context, filters []string, seq uint64, pulse
 	if err != nil {
 		return nil, b.explain(ctx, err)
 	}
-	_, err = request[reply](ctx, b, &nats.Msg{
+	made, err := request[consumerInfo](ctx, b, &nats.Msg{
 		Subject: "$JS.API.CONSUMER.CREATE." + b.stream() + "." + c.name,
 		Data: encode(consumerRequest{Stream: b.stream(), Config: consumerConfig{
 			Name: c.name, DeliverSubject: c.sub.Subject, DeliverPolicy: "by_start_sequence", StartSeq: seq + 1,
@@ -67,6 +69,7 @@ func (b bucket) consume(ctx context.Context, filters []string, seq uint64, pulse
 		c.close()
 		return nil, fmt.Errorf("watch bucket %s: %w", b.name, err)
 	}
+	c.caughtUp = made.Pending == 0 && made.Delivered.Count == 0
 	return c, nil
 }
 
@@ -106,6 +109,13 @@ type consumerRequest struct {
 	Config consumerConfig `json:"config"`
 }
 
+type consumerInfo struct {
+	Pending   uint64 `json:"num_pending"`
+	Delivered struct {
+		Count uint64 `json:"consumer_seq"`
+	} `json:"delivered"`
+}
+
 type consumerConfig struct {
 	Name           string        `json:"name"`
 	DeliverSubject string        `json:"deliver_subject"`
@@ -139,7 +149,7 @@ func (c *consumer) receive(msg *nats.Msg) (entry, error) {
 	if c.delivered++; meta.Sequence.Consumer != c.delivered {
 		return entry{}, errGap
 	}
-	c.position = meta.Sequence.Stream
+	c.position, c.caughtUp = meta.Sequence.Stream, c.caughtUp || meta.NumPending == 0
 	return entry{key: c.bucket.keyOf(msg.Subject), value: msg.Data, seq: c.position, deleted: isTombstone(msg.Header)}, nil
 }
 
@@ -157,5 +167,6 @@ func (c *consumer) control(msg *nats.Msg, status string) error {
 	if stalled := msg.Header.Get("Nats-Consumer-Stalled"); stalled != "" {
 		return c.bucket.nc.Publish(stalled, nil)
 	}
+	c.caughtUp = true
 	return nil
 }

@@ -61,6 +61,43 @@ func TestChangesDuringAnOutageApplyAfterIt(t *testing.T) {
 	}
 }
 
+func TestShortOutageCostsOnlyItsChangesAndAppliesThemAsOne(t *testing.T) {
+	t.Parallel()
+	const members = 600
+	c := newCloud(t)
+	c.apply(base)
+	c.applyAll(manyPorts(0, members, "h2"))
+	p := startProxy(t, c.node.Addr())
+	h := startHost(t, p.url, natskv.Options{Host: "h1"})
+	group := h.watch(transport.MembersScope, "web")
+	group.wantCount(members + 3)
+	h.waitFresh()
+	type delivery struct {
+		put, deleted int
+		received     uint64
+	}
+	first := make(chan delivery, 1)
+	defer h.Watch(transport.Scope{Kind: transport.MembersScope, ID: "web"}, func(u transport.Update) {
+		if !u.Snapshot && len(first) == 0 {
+			first <- delivery{len(u.Put), len(u.Delete), h.nc.Stats().InMsgs}
+		}
+	})()
+
+	p.partition()
+	c.remove(natskv.KindPort, "p0")
+	c.applyAll(manyPorts(members, 2, "h2"))
+	c.remove(natskv.KindPort, "p1")
+	c.applyAll(manyPorts(members+2, 1, "h2"))
+	h.waitStale("")
+	before := h.nc.Stats().InMsgs
+	p.heal()
+	group.wantCount(members + 4)
+	if got := <-first; got.put != 3 || got.deleted != 2 || got.received-before > members/4 {
+		t.Errorf("%d puts and %d deletions came after %d messages; want 3 and 2, without reading all %d members again",
+			got.put, got.deleted, got.received-before, members)
+	}
+}
+
 func TestDeletedConsumerIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -280,7 +279,7 @@ func (p *Publisher) retry(ctx context.Context, op func(context.Context) error) e
 		if last = err; time.Since(since) > giveUpAfter {
 			return fmt.Errorf("gave up after %s: %w", giveUpAfter, err)
 		}
-		if err := sleep(ctx, rand.N(pause)); err != nil { //nolint:gosec // Jitter.
+		if err := sleep(ctx, jitter(pause)); err != nil {
 			return fmt.Errorf("%w: %w", err, last)
 		}
 	}

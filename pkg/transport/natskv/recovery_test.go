@@ -1,0 +1,57 @@
+package natskv
+
+import (
+	"testing"
+	"time"
+)
+
+func TestBookmarkServesOnlyAShortGapInTheSameHistory(t *testing.T) {
+	created := time.Unix(1000, 0)
+	mark := bookmark{created: created, floor: 50, heard: created.Add(time.Hour)}
+	for _, c := range []struct {
+		name    string
+		mark    bookmark
+		created time.Time
+		last    uint64
+		gap     time.Duration
+		want    bool
+	}{
+		{"nothing changed", mark, created, 50, time.Second, true},
+		{"changes", mark, created, 90, 4 * time.Minute, true},
+		{"tombstones may have expired", mark, created, 90, 5 * time.Minute, false},
+		{"the clock went back", mark, created, 90, -time.Minute, false},
+		{"another bucket", mark, created.Add(time.Second), 90, time.Second, false},
+		{"an older backup", mark, created, 49, time.Second, false},
+		{"no snapshot yet", bookmark{created: created}, created, 90, time.Second, false},
+	} {
+		var info streamInfo
+		info.Created, info.State.LastSeq = c.created, c.last
+		if got := c.mark.resumable(info, mark.heard.Add(c.gap)); got != c.want {
+			t.Errorf("%s: resumable is %t", c.name, got)
+		}
+	}
+}
+
+func TestOnlyASwampedServerIsLeftAloneForLong(t *testing.T) {
+	large, small := spreadOf(700_000), spreadOf(100)
+	for _, c := range []struct {
+		name              string
+		err               error
+		spread            time.Duration
+		scatter, patience time.Duration
+	}{
+		{"cut off", errLate, 0, 0, maxPatience},
+		{"electing a leader", errSilent, large, 0, maxPatience},
+		{"no store", ErrNoStore, large, 0, minPatience},
+		{"late in a small cloud", errLate, small, small, maxPatience},
+		{"late in a large cloud", errLate, large, large, large},
+	} {
+		wait := newBackoff()
+		for range 10 {
+			wait = wait.after(c.err, c.spread)
+		}
+		if want := (backoff{pause: maxPause, patience: c.patience, scatter: c.scatter}); wait != want {
+			t.Errorf("%s: got %+v, want %+v", c.name, wait, want)
+		}
+	}
+}
