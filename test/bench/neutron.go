@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -34,8 +35,11 @@ func underNeutron(t *step) {
 }
 
 func neutronThroughput(t *step, rig *neutronrig.Rig) {
-	paths := map[subject]*tcpPath{}
-	for _, s := range t.among(python, ovsagentd) {
+	paths, subjects := map[subject]*tcpPath{}, t.among(python, ovsagentd)
+	if slices.Contains(subjects, ovsagentd) {
+		subjects = append(subjects, unguarded) // It tells the pipeline's cost from the guard's.
+	}
+	for _, s := range subjects {
 		n := newNeutronBed(t, rig, s)
 		ports := n.declare(t, n.group, 2)
 		paths[s] = newTCPPath(t, n.addVM(t, ports[0]), n.addVM(t, ports[1]))
@@ -64,9 +68,10 @@ func newNeutronBed(t *step, rig *neutronrig.Rig, s subject) *neutronBed {
 	settings := []string{fmt.Sprint("agent.polling_interval=", pollingInterval.Seconds())}
 	metrics := netip.AddrPortFrom(n.node.ManagementAddr, 9476).String()
 	deferred := pollingInterval
-	if s == ovsagentd {
+	if s != python {
 		n.program, deferred = t.binary, t.rest
-		settings = append(settings, "metrics.listen="+metrics, fmt.Sprint("metrics.pprof=", t.profileDir != ""))
+		settings = append(settings, fmt.Sprint("guard.enabled=", s != unguarded),
+			"metrics.listen="+metrics, fmt.Sprint("metrics.pprof=", t.profileDir != ""))
 	}
 	n.node.Configure(t, settings...)
 	agent := n.node.StartAgent(t, n.program)

@@ -76,7 +76,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	count(f, &o.rpcWorkers, "rpc-workers", 1, 64, "neutron: the server's rpc_workers")
 	count(f, &o.floodFrames, "flood-frames", 150_000, 1_000_000, "guard: frames in a flood")
 	count(f, &o.iperfSeconds, "iperf-seconds", 1, 30, "throughput: length of a sample")
-	f.DurationVar(&o.idleWindow, "idle", 15*time.Second, "how long idle CPU is watched")
+	f.DurationVar(&o.idleWindow, "idle", time.Minute, "how long idle CPU is watched; a minute covers whole periods of the agents' timers")
 	f.DurationVar(&o.rest, "rest", 1400*time.Millisecond, "how long ovsagentd gets for the work that it defers after a plug")
 	if err := f.Parse(args); err != nil {
 		return o, err

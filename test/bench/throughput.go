@@ -25,9 +25,10 @@ func throughput(t *step) {
 	compare(t, paths, tcpRate, datapathFlows)
 }
 
-// compare samples the paths by turns, because a machine's speed drifts by more than they differ.
+// compare samples the paths by turns, because a machine's speed drifts by more than they differ. Single samples
+// differ by a quarter, so it takes twice the usual number.
 func compare(t *step, paths map[subject]*tcpPath, rate, flows measureID) {
-	for range t.samples {
+	for range 2 * t.samples {
 		for _, path := range paths {
 			path.sample(t)
 		}
