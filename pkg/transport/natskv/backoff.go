@@ -16,6 +16,8 @@ const (
 	// spreadPerKey is a few times what a small server spends on a key of the store when every host takes a snapshot.
 	spreadPerKey = 250 * time.Microsecond
 	maxSpread    = 5 * time.Minute
+	// cheapSpread is that of a cloud whose hosts can all take snapshots again and again.
+	cheapSpread = 2 * time.Second
 )
 
 // spreadOf returns the time over which the hosts of a store with that many keys scatter their snapshots.
@@ -37,7 +39,7 @@ func newBackoff() backoff { return backoff{patience: minPatience} }
 // A server that is away is asked often, since that costs nothing. One that answers and is then late may be swamped by
 // all hosts at once. It goes on with the reads that they abandon, so asking again soon would keep it swamped for ever.
 func (b backoff) after(err error, spread time.Duration) backoff {
-	next := backoff{pause: min(2*b.pause+10*time.Millisecond, maxPause), patience: b.patience, scatter: b.scatter}
+	next := backoff{pause: min(2*b.pause+10*time.Millisecond, maxPause), patience: b.patience, scatter: b.scatter / 2}
 	switch {
 	case !errors.Is(err, errSilent):
 		next.scatter = 0

@@ -1,12 +1,14 @@
 package natskv_test
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -96,6 +98,66 @@ func TestShortOutageCostsOnlyItsChangesAndAppliesThemAsOne(t *testing.T) {
 		t.Errorf("%d puts and %d deletions came after %d messages; want 3 and 2, without reading all %d members again",
 			got.put, got.deleted, got.received-before, members)
 	}
+}
+
+func TestInterruptedCatchUpAppliesNothing(t *testing.T) {
+	t.Parallel()
+	const groups, prefixes = 8, 10_000 // So much that the server stops half way, for flow control.
+	sized := func(n int) (r natskv.Resources) {
+		addresses := make([]natskv.Prefix, n)
+		for i := range addresses {
+			addresses[i].Prefix = netip.MustParsePrefix(fmt.Sprintf("2001:db8:1111:2222:3333:4444:5555:%x/128", 0x1000+i))
+		}
+		for i := range groups {
+			r.AddressGroups = append(r.AddressGroups, natskv.AddressGroup{ID: fmt.Sprint("g", i), Addresses: addresses})
+		}
+		return r
+	}
+	c := newCloud(t)
+	c.applyAll(sized(1))
+	p := startProxy(t, c.node.Addr())
+	h := startHost(t, p.url, natskv.Options{Host: "h1"})
+	var all []*watched
+	for i := range groups {
+		all = append(all, h.watch(transport.AddressGroupScope, fmt.Sprint("g", i)))
+		all[i].wantCount(1)
+	}
+	h.waitFresh()
+
+	p.partition()
+	h.waitStale("")
+	c.applyAll(sized(prefixes))
+	var cuts atomic.Int32
+	p.intercept(func(sent []byte) bool { return !bytes.Contains(sent, []byte("$JS.FC.")) || cuts.Add(1) < 0 })
+	p.heal()
+	until(t, func() bool { return cuts.Load() >= 3 })
+	for _, w := range all {
+		w.wantCount(1)
+	}
+	p.intercept(nil)
+	for _, w := range all {
+		w.wantCount(prefixes)
+	}
+}
+
+func TestPeerAddressFollowsIntoANewStatusBucket(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	c.apply(base)
+	kv := must(c.js.KeyValue(t.Context(), "ovsagentd-status"))
+	for range 100 { // The address gets a sequence that the new bucket will not reach.
+		must(kv.PutString(t.Context(), "v1.tunnel.h2=example=org", `{"ip":"192.0.2.2"}`))
+	}
+	h := c.host("h1", "192.0.2.1")
+	endpoints := h.watch(transport.EndpointsScope, "blue").want("endpoint/fa:16:3e:00:00:03@192.0.2.2 peer/192.0.2.2")
+	h.waitFresh()
+
+	check(t, c.js.DeleteKeyValue(t.Context(), "ovsagentd-status"))
+	h.waitStale("")
+	check(t, c.Init(t.Context()))
+	h.waitFresh()
+	c.host("h2.example.org", "192.0.2.22")
+	endpoints.want("endpoint/fa:16:3e:00:00:03@192.0.2.22 peer/192.0.2.22")
 }
 
 func TestDeletedConsumerIsReplaced(t *testing.T) {

@@ -2,6 +2,8 @@ package natskv
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"time"
 )
 
@@ -17,12 +19,18 @@ type bookmark struct {
 	heard time.Time
 	// verifyAt, if set, is when a snapshot is due.
 	verifyAt time.Time
+	// verifyPatience is how long that may take, if the last one was late.
+	verifyPatience time.Duration
 }
 
 // resumable reports whether the bucket should still hold every change since the bookmark, tombstones included.
 func (b *bookmark) resumable(info streamInfo, now time.Time) bool {
+	return info.Created.Equal(b.created) && info.State.LastSeq >= b.floor && b.recent(now)
+}
+
+func (b *bookmark) recent(now time.Time) bool {
 	gap := now.Round(0).Sub(b.heard) // By the wall clock, which also runs while a machine is suspended.
-	return info.Created.Equal(b.created) && info.State.LastSeq >= b.floor && gap >= 0 && gap < tombstoneTTL/2
+	return gap >= 0 && gap < tombstoneTTL/2
 }
 
 // resume applies the changes since the bookmark, as one. That costs the server little, so all hosts can do it at once.
@@ -35,17 +43,41 @@ func (s *session) resume(ctx context.Context) error {
 	}
 	made := <-s.startSwap(ctx)
 	if made.err != nil {
+		if s.spread < cheapSpread && ctx.Err() == nil {
+			s.heard = time.Time{} // A snapshot needs no consumer.
+		}
 		return made.err
 	}
 	s.adopt(made.consumer)
+	before := *s.bookmark
+	before.through = maps.Clone(s.through)
 	changes, err := s.backlog(ctx)
-	if s.apply(changes); err != nil {
+	if err != nil { // The bucket keeps no history, so a part of the changes may be a state that never was.
+		s.consumer.close()
+		s.consumer, *s.bookmark = nil, before
 		return err
 	}
-	if s.verifyAt.IsZero() {
-		s.verifyAt = time.Now().Add(jitter(s.spread))
+	s.apply(changes)
+	if now := time.Now(); now.After(s.verifyAt) {
+		s.verifyAt = now.Add(jitter(s.spread))
 	}
-	return s.read(ctx, s.view.unread(s.side), false)
+	feeds := s.view.unread(s.side)
+	if s.side == desiredSide { // The consumer's replica may lag, and a port that is not in this feed is told absent.
+		feeds = append(feeds, s.view.bound.name)
+	}
+	return s.read(ctx, feeds, false)
+}
+
+// verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late.
+func (s *session) verify(ctx context.Context) error {
+	usual := s.bucket.patience
+	s.bucket.patience = max(usual, s.verifyPatience)
+	err := s.snapshot(ctx)
+	if s.verifyPatience = 0; errors.Is(err, errLate) {
+		s.verifyPatience = min(2*s.bucket.patience, max(maxPatience, s.spread))
+	}
+	s.bucket.patience = usual
+	return err
 }
 
 // backlog receives until the consumer has caught up.

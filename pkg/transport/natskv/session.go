@@ -63,6 +63,7 @@ func (s *session) run(ctx context.Context) error {
 	if err := begin(ctx); err != nil {
 		return err
 	}
+	s.bucket.patience = probe.patience // From here on, waiting for a read holds up changes.
 	if s.side == desiredSide {
 		s.view.setCurrent(true)
 	}
@@ -142,7 +143,7 @@ func (s *session) follow(ctx context.Context) error {
 			silence.Reset(s.silenceLimit())
 			err = s.receive(msg)
 		case <-verify.timer.C:
-			err = s.snapshot(ctx)
+			err = s.verify(ctx)
 			s.schedule(due)
 		case <-s.view.changed[s.side]:
 			err = s.read(ctx, s.view.unread(s.side), false)
@@ -241,15 +242,17 @@ func (s *session) receive(msg *nats.Msg) error {
 	return err
 }
 
-// accept adds to changes the one that msg carries, if it is news. The bookmark moves past it, so the caller must apply
-// the changes even after an error.
+// accept adds to changes the one that msg carries, if it is news. The bookmark moves past it, so even after an error
+// the caller must apply the changes or put the bookmark back.
 func (s *session) accept(changes []entry, msg *nats.Msg) ([]entry, error) {
 	e, err := s.consumer.receive(msg)
 	if err != nil {
 		return changes, err
 	}
-	if s.consumer.caughtUp {
-		s.heard = time.Now()
+	if now := time.Now(); !s.recent(now) { // The process was frozen, and msg may be as old.
+		return changes, errRestart
+	} else if s.consumer.caughtUp {
+		s.heard = now
 	}
 	feed := feedOf(e.key)
 	if seq, read := s.through[feed]; !read || e.seq <= seq {

@@ -145,10 +145,14 @@ func (v *view) load(s side, names []string, entries map[string]entry) {
 		}
 	}
 	for name, f := range loaded {
-		for k := range f.facts {
-			// A tunnel address that vanished with its bucket is kept: its host is about to write it again.
-			if _, kept := entries[k]; !kept && s == desiredSide {
+		for k, old := range f.facts {
+			switch _, stored := entries[k]; {
+			case stored:
+			case s == desiredSide:
 				v.store(f, entry{key: k, deleted: true})
+			default: // A tunnel address that vanished with its bucket is kept until its host writes it into the new one.
+				old.seen = 0
+				f.facts[k] = old
 			}
 		}
 		if !f.read {
