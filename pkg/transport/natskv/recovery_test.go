@@ -19,7 +19,7 @@ func TestBookmarkServesOnlyAShortGapInTheSameHistory(t *testing.T) {
 		{"nothing changed", mark, created, 50, time.Second, true},
 		{"changes", mark, created, 90, 4 * time.Minute, true},
 		{"tombstones may have expired", mark, created, 90, 5 * time.Minute, false},
-		{"the clock went back", mark, created, 90, -time.Minute, false},
+		{"the clock was set back a little", mark, created, 90, -time.Second, true},
 		{"another bucket", mark, created.Add(time.Second), 90, time.Second, false},
 		{"an older backup", mark, created, 49, time.Second, false},
 		{"no snapshot yet", bookmark{created: created}, created, 90, time.Second, false},

@@ -3,6 +3,7 @@ package natskv
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 )
@@ -28,9 +29,9 @@ func (b *bookmark) resumable(info streamInfo, now time.Time) bool {
 	return info.Created.Equal(b.created) && info.State.LastSeq >= b.floor && b.recent(now)
 }
 
+// recent asks both clocks: the wall clock can be set back, and the monotonic one stops while a machine is suspended.
 func (b *bookmark) recent(now time.Time) bool {
-	gap := now.Round(0).Sub(b.heard) // By the wall clock, which also runs while a machine is suspended.
-	return gap >= 0 && gap < tombstoneTTL/2
+	return max(now.Sub(b.heard), now.Round(0).Sub(b.heard)) < tombstoneTTL/2
 }
 
 // resume applies the changes since the bookmark, as one. That costs the server little, so all hosts can do it at once.
@@ -68,13 +69,22 @@ func (s *session) resume(ctx context.Context) error {
 	return s.read(ctx, feeds, false)
 }
 
-// verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late.
+// verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late,
+// and the host is stale during a long wait.
 func (s *session) verify(ctx context.Context) error {
 	usual := s.bucket.patience
 	s.bucket.patience = max(usual, s.verifyPatience)
+	slow := s.bucket.patience > maxPatience
+	if slow {
+		s.report(errRestart)
+	}
 	err := s.snapshot(ctx)
-	if s.verifyPatience = 0; errors.Is(err, errLate) {
+	switch s.verifyPatience = 0; {
+	case errors.Is(err, errLate):
 		s.verifyPatience = min(2*s.bucket.patience, max(maxPatience, s.spread))
+	case err == nil && slow:
+		s.setCurrent()
+		s.report(nil)
 	}
 	s.bucket.patience = usual
 	return err
@@ -87,7 +97,7 @@ func (s *session) backlog(ctx context.Context) (changes []entry, err error) {
 		case msg := <-s.consumer.msgs:
 			changes, err = s.accept(changes, msg)
 		case <-time.After(max(s.silenceLimit(), s.bucket.patience)):
-			err = errDeaf
+			err = fmt.Errorf("%w for the changes to bucket %s", errLate, s.bucket.name)
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		}

@@ -64,10 +64,14 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	s.bucket.patience = probe.patience // From here on, waiting for a read holds up changes.
+	s.setCurrent()
+	return s.follow(ctx)
+}
+
+func (s *session) setCurrent() {
 	if s.side == desiredSide {
 		s.view.setCurrent(true)
 	}
-	return s.follow(ctx)
 }
 
 // snapshot reads every feed.
