@@ -111,7 +111,8 @@ func testDistributedRouter(t *testing.T, r *pair) {
 		for i, a := range sites {
 			b := sites[(i+1)%len(sites)]
 			traffic.allow(t, a.vms[0], b.vms[1])
-			traffic.allow(t, a.vms[1], b.vms[0])
+			// What the changing host routes itself can lose a packet, as docs/neutron.md says. An outage loses many.
+			traffic.allowLosing(t, a.vms[1], b.vms[0], 10)
 			traffic.connect(t, a.vms[0], b.vms[1])
 			traffic.connect(t, a.vms[1], outside)
 		}
