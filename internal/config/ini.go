@@ -1,11 +1,10 @@
 package config
 
 import (
+	"bytes"
+	"slices"
 	"strings"
 	"unicode"
-
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
 )
@@ -22,8 +21,12 @@ type assignment struct {
 }
 
 func (r *reader) readINI(file string, data []byte) {
-	text, marked := decodeINI(data)
-	if marked {
+	text, err := yamldoc.Text(file, data)
+	if err != nil {
+		r.fail(err)
+		return
+	}
+	if hasByteOrderMark(data) {
 		r.warn(&yamldoc.Error{File: file, Cause: "starts with a byte order mark, which Neutron's own programs refuse; " +
 			"save it as plain UTF-8 if they read it too"})
 	}
@@ -36,6 +39,10 @@ func (r *reader) readINI(file string, data []byte) {
 	for _, a := range assignments {
 		s := setting{Key: a.section + "." + a.key, Text: strings.Join(a.lines, "\n"), Substitute: true, Source: file, Line: a.line}
 		if o, known := r.options.find(s.Key); known {
+			if cause := yamldoc.Garbled(s.Text); cause != "" {
+				r.fail(s.errorf("%s", cause))
+				continue
+			}
 			l.put(o, s)
 		} else if examined++; examined <= maxExamined {
 			if meant := r.options.misspelt(a.section, a.key); meant != "" {
@@ -46,14 +53,10 @@ func (r *reader) readINI(file string, data []byte) {
 	r.merge(l)
 }
 
-// decodeINI returns data as UTF-8 with LF line ends, and whether it had a byte order mark.
-func decodeINI(data []byte) (text string, marked bool) {
-	text = string(data)
-	if decoded, _, err := transform.String(textunicode.BOMOverride(transform.Nop), text); err == nil {
-		text, marked = decoded, decoded != text
-	}
-	text = strings.TrimRight(text, "\x00\x1a")
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(text), marked
+func hasByteOrderMark(data []byte) bool {
+	return slices.ContainsFunc([]string{"\ufeff", "\xff\xfe", "\xfe\xff"}, func(mark string) bool {
+		return bytes.HasPrefix(data, []byte(mark))
+	})
 }
 
 // parseINI follows oslo.config's grammar. Its errors never quote a line, which may hold a password.
@@ -70,8 +73,6 @@ func parseINI(file, text string) ([]assignment, error) {
 	for line := range strings.SplitSeq(text, "\n") {
 		number++
 		switch line = strings.TrimRightFunc(line, unicode.IsSpace); {
-		case strings.Contains(line, "\x00"):
-			return fail("holds a zero byte; give a text file, saved as UTF-8")
 		case line == "", line[0] == '#', line[0] == ';':
 			open = false
 		case line[0] == ' ', line[0] == '\t':

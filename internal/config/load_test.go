@@ -226,6 +226,21 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestFileThatIsNotWholeTextIsRefused(t *testing.T) {
+	zeros := strings.Repeat("\x00", 30)
+	for _, c := range []struct{ name, text, want string }{
+		{"a.ini", "[securitygroup]\n" + zeros, "a.ini:2: holds a zero byte"},
+		{"a.yaml", "securitygroup:\n" + zeros, "a.yaml:2: holds a zero byte"},
+		{"a.ini", zeros, "a.ini:1: holds a zero byte"},
+		{"a.ini", "[DEFAULT]\ntransport_url = rabbit://u:s\xe9same@h/", "a.ini:2: transport_url: holds a byte that is not UTF-8"},
+	} {
+		_, err := Load(Sources{Paths: []Path{file(t, c.name, c.text)}})
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "same") {
+			t.Errorf("%q: got %v, want %s", c.text, err, c.want)
+		}
+	}
+}
+
 func TestLoadNamesEachFault(t *testing.T) {
 	var bomb strings.Builder
 	bomb.WriteString("[DEFAULT]\nhost = " + strings.Repeat("x", 200) + "\n")

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
 )
 
 // These tests compare Load with the recorded results of the real oslo.config.
@@ -170,7 +172,7 @@ func FuzzParseINI(f *testing.F) {
 		return b.String(), err
 	}
 	f.Fuzz(func(t *testing.T, data string) {
-		text, _ := decodeINI([]byte(data))
+		text, _ := yamldoc.Text("f", []byte(data))
 		once, err := rewrite(text)
 		if err != nil {
 			return

@@ -35,6 +35,9 @@ func (r *resolver) resolve(n *yaml.Node, field string, depth int) (*yaml.Node, i
 		return n.Alias, size.height, r.count(n, field, depth, size)
 	}
 
+	if cause := Garbled(n.Value); cause != "" {
+		return nil, 0, r.errorf(n, field, "%s", cause)
+	}
 	values, bytes, height := r.values, r.bytes, 0
 	if err := r.count(n, field, depth, extent{values: 1, bytes: len(n.Value)}); err != nil {
 		return nil, 0, err

@@ -33,7 +33,7 @@ func syntaxError(file, text string, err error) *Error {
 			e.Line, e.Cause = line, "is indented with a tab, which YAML forbids; use spaces"
 			return e
 		}
-		hint = "quote a value that starts with @, % or `"
+		hint = "quote a value that starts with @, % or `, and remove any Markdown fence"
 	case cause == "did not find expected key", cause == "did not find expected '-' indicator":
 		e.Line = failingLine(text, err)
 		hint = "line this up with the entries above, and quote a value that starts with a bracket or a quote"
@@ -50,6 +50,10 @@ func syntaxError(file, text string, err error) *Error {
 	e.Cause = fmt.Sprintf("not valid YAML: %.200s; %s", cause, hint)
 	return e
 }
+
+const slashComment = "neither JSON nor YAML has // comments; remove the line, or start it with #"
+
+func isSlashComment(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "//") }
 
 func hasNoBreakSpace(line string) bool { return strings.Contains(line, noBreakSpace) }
 

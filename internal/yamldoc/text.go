@@ -1,124 +1,84 @@
 package yamldoc
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
-	"regexp"
 	"strings"
-	"unicode/utf16"
+	"unicode"
 	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const (
-	byteOrderMark = "\ufeff"
-	noBreakSpace  = "\u00a0"
-	ctrlZ         = "\x1a"
-)
+const noBreakSpace = "\u00a0"
 
-// beforeValue matches the dashes and the plain key that start a line, with the spaces after them.
-var beforeValue = regexp.MustCompile(`^(-[ \x{a0}]+)*([\w.-]+:[ \x{a0}]+)?`)
-
-// text returns data as UTF-8 with LF line ends, without the marks that editors and shells add. Lines keep their
-// numbers.
-func text(file string, data []byte) (string, error) {
-	s := strings.TrimRight(decode(data), "\x00"+ctrlZ+"\r\n")
+// Text returns a file in UTF-8, or in UTF-16 with a byte order mark, as UTF-8 with LF line ends. Lines keep their
+// numbers. A byte that is not valid becomes U+FFFD, which is harmless in a comment: check values with Garbled.
+func Text(file string, data []byte) (string, error) {
+	decoder := transform.Chain(encoding.BOMOverride(transform.Nop), encoding.UTF8.NewDecoder())
+	text, _, err := transform.String(decoder, string(data))
+	if err != nil {
+		return "", &Error{File: file, Cause: fmt.Sprintf("%v; save the file as UTF-8", err)}
+	}
 	// A CRLF file that went through a second conversion ends its lines in CR CR LF.
-	s = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(s)
+	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
 
-	s = withoutFence(s)
+	at := strings.IndexFunc(text, func(r rune) bool { return r < ' ' && !unicode.IsSpace(r) || r == '\ufeff' })
+	if at < 0 {
+		return text, nil
+	}
+	r, _ := utf8.DecodeRuneInString(text[at:])
+	return "", &Error{File: file, Line: 1 + strings.Count(text[:at], "\n"), Cause: notText(r)}
+}
 
+// Garbled returns the cause of an error if a value from Text had a byte that could not be decoded, or else "".
+func Garbled(value string) string {
+	if !strings.ContainsRune(value, utf8.RuneError) {
+		return ""
+	}
+	return "holds a byte that is not UTF-8; save the file as UTF-8"
+}
+
+// notText says why a file cannot hold r.
+func notText(r rune) string {
+	switch r {
+	case 0:
+		return "holds a zero byte, so the file is damaged, as by a crash, or is not UTF-8; restore it, or save it as UTF-8"
+	case '\ufeff':
+		return "holds a byte order mark that is not at the start, as joined files do; remove it"
+	}
+	return fmt.Sprintf("holds the control character %U; remove it, or give a text file saved as UTF-8", r)
+}
+
+// yamlText is Text for the YAML parser. It refuses, by line, what that parser would misread or refuse without a line.
+func yamlText(file string, data []byte) (string, error) {
+	text, err := Text(file, data)
+	if err != nil {
+		return "", err
+	}
 	var b strings.Builder
-	b.Grow(len(s) + 1)
+	b.Grow(len(text))
 	number := 0
-	for line := range strings.SplitSeq(s, "\n") {
+	for line := range strings.Lines(text) {
 		number++
-		if i := strings.IndexFunc(line, isControl); i >= 0 {
-			r, _ := utf8.DecodeRuneInString(line[i:])
-			return "", &Error{File: file, Line: number, Cause: fmt.Sprintf(
-				"holds the control character %U; give a YAML or JSON text file, saved as UTF-8", r)}
+		if at := strings.IndexFunc(line, forbiddenInYAML); at >= 0 {
+			r, _ := utf8.DecodeRuneInString(line[at:])
+			return "", &Error{File: file, Line: number, Cause: notText(r)}
 		}
-		b.WriteString(cleanLine(line))
-		b.WriteByte('\n')
+		content := strings.TrimLeft(line, " \t")
+		switch {
+		case strings.HasPrefix(content, noBreakSpace):
+			return "", &Error{File: file, Line: number, Cause: "is indented with a no-break space (U+00A0); use plain spaces"}
+		case content == "" || content[0] == '\n' || content[0] == '#':
+			// YAML allows tabs on a line without content, but the parser does not.
+			line = strings.Repeat(" ", len(line)-len(content)) + content
+		}
+		b.WriteString(line)
 	}
 	return b.String(), nil
 }
 
-func isControl(r rune) bool { return r < ' ' && r != '\t' || r >= 0x7f && r <= 0x9f && r != 0x85 }
-
-// withoutFence empties the first and last lines of a code block that was copied whole from Markdown.
-func withoutFence(s string) string {
-	const fence = "```"
-	first, rest, _ := strings.Cut(s, "\n")
-	if body, closed := strings.CutSuffix(rest, "\n"+fence); closed && strings.HasPrefix(strings.TrimLeft(first, byteOrderMark), fence) {
-		return "\n" + body
-	}
-	return s
-}
-
-// cleanLine removes what is invisible to the author but not to YAML: the byte order mark of a concatenated file, tabs
-// on a line without content, and the no-break spaces before a value in text copied from a web page.
-func cleanLine(line string) string {
-	line = strings.TrimLeft(line, byteOrderMark)
-	content := strings.TrimLeft(line, " \t"+noBreakSpace)
-	indent := strings.ReplaceAll(line[:len(line)-len(content)], noBreakSpace, " ")
-	if content == "" || content[0] == '#' {
-		indent = strings.ReplaceAll(indent, "\t", " ")
-	}
-	if strings.Contains(content, noBreakSpace) {
-		lead := beforeValue.FindString(content)
-		content = strings.ReplaceAll(lead, noBreakSpace, " ") + content[len(lead):]
-	}
-	return indent + content
-}
-
-// decode tells the encoding as YAML does: by the byte order mark, or by the zero bytes of a first ASCII character.
-func decode(data []byte) string {
-	has := func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) }
-	switch {
-	case len(data) < 4 && utf8.Valid(data):
-		return string(data)
-	case has("\xff\xfe\x00\x00"):
-		return decodeUTF32(data, binary.LittleEndian)
-	case has("\x00\x00\xfe\xff"):
-		return decodeUTF32(data, binary.BigEndian)
-	case has("\xff\xfe"), len(data) >= 4 && data[1] == 0 && data[2] != 0 && data[3] == 0:
-		return decodeUTF16(data, binary.LittleEndian)
-	case has("\xfe\xff"), len(data) >= 4 && data[0] == 0 && data[1] != 0 && data[2] == 0:
-		return decodeUTF16(data, binary.BigEndian)
-	case utf8.Valid(data):
-		return string(data)
-	}
-	return decodeLegacy(data)
-}
-
-func decodeUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
-}
-
-func decodeUTF32(data []byte, order binary.ByteOrder) string {
-	var b strings.Builder
-	for ; len(data) >= 4; data = data[4:] {
-		b.WriteRune(rune(order.Uint32(data))) //nolint:gosec // WriteRune replaces a value that is out of range.
-	}
-	return b.String()
-}
-
-// decodeLegacy reads the bytes that are not UTF-8 as Latin-1. In practice they are accents in comments. The range in
-// which the Windows code pages differ from Latin-1 becomes the replacement character.
-func decodeLegacy(data []byte) string {
-	var b strings.Builder
-	for len(data) > 0 {
-		r, size := utf8.DecodeRune(data)
-		if r == utf8.RuneError && size == 1 && data[0] >= 0xa0 {
-			r = rune(data[0])
-		}
-		b.WriteRune(r)
-		data = data[size:]
-	}
-	return b.String()
+func forbiddenInYAML(r rune) bool {
+	const nextLine = 0x85
+	return unicode.IsControl(r) && r != '\t' && r != '\n' && r != nextLine
 }

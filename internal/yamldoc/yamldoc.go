@@ -26,13 +26,9 @@ const (
 	MaxValues = 1_000_000
 )
 
-var (
-	// commentLine matches a comment as editors allow it in JSON.
-	commentLine = regexp.MustCompile(`(?m)^[ \t]*//.*`)
-	// leadingColons matches an unquoted IPv6 value such as ::/0. YAML allows it between brackets and braces too, but
-	// the parser does not.
-	leadingColons = regexp.MustCompile(`(\s\[|[\s,])(::[0-9A-Fa-f:./]*)`)
-)
+// leadingColons matches an unquoted IPv6 value such as ::/0. YAML allows it between brackets and braces too, but the
+// parser does not.
+var leadingColons = regexp.MustCompile(`(\s\[|[\s,])(::[0-9A-Fa-f:./]*)`)
 
 // Read is Parse for a stream. It stops reading as soon as the stream exceeds MaxBytes.
 func Read(file string, r io.Reader) ([]*yaml.Node, error) {
@@ -49,7 +45,7 @@ func Parse(file string, data []byte) ([]*yaml.Node, error) {
 	if len(data) > MaxBytes {
 		return nil, &Error{File: file, Cause: fmt.Sprintf("is larger than the limit of %d MiB; split it", MaxBytes>>20)}
 	}
-	s, err := text(file, data)
+	s, err := yamlText(file, data)
 	if err != nil {
 		return nil, err
 	}
@@ -81,14 +77,12 @@ func estimateValues(s string) int {
 
 func parse(file, s string) ([]*yaml.Node, error) {
 	start := strings.TrimLeft(s, " \t\n")
-	for strings.HasPrefix(start, "//") {
-		_, start, _ = strings.Cut(start, "\n")
-		start = strings.TrimLeft(start, " \t\n")
+	if strings.HasPrefix(start, "//") {
+		return nil, &Error{File: file, Line: 1 + strings.Count(s[:len(s)-len(start)], "\n"), Cause: slashComment}
 	}
 	if !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
 		return parseYAML(file, s)
 	}
-	s = commentLine.ReplaceAllString(s, "")
 	docs, line, jsonErr := parseJSON(s)
 	switch {
 	case jsonErr == nil:
@@ -96,7 +90,10 @@ func parse(file, s string) ([]*yaml.Node, error) {
 	case errors.Is(jsonErr, errTooDeep):
 		return nil, &Error{File: file, Line: line, Cause: tooDeep()}
 	}
-	// YAML's flow style, and JSON with comments or trailing commas, start in the same way.
+	if line := findLine(strings.Split(s, "\n"), 1, isSlashComment); line > 0 {
+		return nil, &Error{File: file, Line: line, Cause: slashComment}
+	}
+	// YAML's flow style, and JSON with trailing commas, start in the same way.
 	docs, err := parseYAML(file, s)
 	if err != nil && strings.HasPrefix(strings.TrimLeft(start, "{[ \t\n"), `"`) {
 		return nil, &Error{File: file, Line: line, Cause: fmt.Sprintf(
