@@ -48,7 +48,7 @@ func (c *Client) call(ctx context.Context, to Target, method string, args any) (
 	if err != nil {
 		return nil, err
 	}
-	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+	for pauses := newBackOff(); ; {
 		s, err := c.awaitSession(ctx)
 		if err != nil {
 			return nil, err
@@ -58,7 +58,7 @@ func (c *Client) call(ctx context.Context, to Target, method string, args any) (
 			return raw, err
 		}
 		// No server saw it. This is usual after a broker's restart, while the servers are still reconnecting.
-		if !sleep(ctx, jitter(pause)) {
+		if !sleep(ctx, pauses.NextBackOff()) {
 			return nil, fmt.Errorf("%w: %w", expired(ctx), err)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
@@ -80,14 +80,15 @@ func (c *Client) connect(ctx context.Context, brokers []broker) *link {
 
 func (c *Client) redial(ctx context.Context, b broker) *link {
 	var logged time.Time
-	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+	for pauses := newBackOff(); ; {
 		l, err := c.dial(ctx, b)
 		if err == nil || ctx.Err() != nil {
 			return l
 		}
+		pause := pauses.NextBackOff()
 		if hasCode(err, amqp.AccessRefused) || hasCode(err, amqp.NotAllowed) {
 			err = fmt.Errorf("%w; check transport_url and rabbit_login_method", err)
-			pause = refusedRetry
+			pause += refusedRetry
 		}
 		err = fmt.Errorf("connect to %s: %w", b, err)
 		c.updateHealth(func(h *Health) { h.Err = err })
@@ -95,7 +96,7 @@ func (c *Client) redial(ctx context.Context, b broker) *link {
 			logged = time.Now()
 			c.log.Warn().Err(err).Msg("cannot connect to RabbitMQ; still trying")
 		}
-		if !sleep(ctx, jitter(pause)) {
+		if !sleep(ctx, pause) {
 			return nil
 		}
 	}
@@ -176,7 +177,10 @@ func authentication(method string, b broker) amqp.Authentication {
 }
 
 // jitter spreads a cloud's hosts over the interval from d/2 to 3d/2.
-func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d) } //nolint:gosec // Not a secret.
+// newBackOff paces the retries of one piece of work. Its jitter keeps the hosts of a cloud from retrying in step.
+func newBackOff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: minRetry, MaxInterval: maxRetry, Multiplier: 2, RandomizationFactor: 0.5}
+}
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

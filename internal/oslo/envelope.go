@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/buger/jsonparser"
 )
 
 // Values of the header "compression". Despite its name, the first is zlib.
@@ -93,60 +95,81 @@ func encodeEnvelope[M request | reply](m M) ([]byte, error) {
 // Every host receives every push in the cloud, so this makes one copy and no tree. Errors never quote the body.
 func decodeEnvelope(body []byte) (message, error) {
 	var (
-		m       message
 		version string
-		quoted  []byte
+		escaped []byte
 	)
-	err := eachMember(body, func(key, value []byte) error {
+	err := jsonparser.ObjectEach(body, func(key, value []byte, kind jsonparser.ValueType, _ int) error {
 		switch string(key) {
 		case "oslo.version":
-			return readString(&version, value)
+			return readString(&version, value, kind)
 		case "oslo.message":
-			quoted = value
+			if escaped = value; kind != jsonparser.String {
+				return errors.New("oslo.message: not a string")
+			}
 		}
 		return nil
 	})
 	if err != nil {
-		return m, fmt.Errorf("envelope: %w", err)
+		return message{}, fmt.Errorf("envelope: %w", err)
 	}
 	inner := body // Python takes a bare message too.
-	if quoted != nil {
+	if escaped != nil {
 		if !compatible("2.0", version) {
-			return m, errors.New("envelope: oslo.version is not 2.0")
+			return message{}, errors.New("envelope: oslo.version is not 2.0")
 		}
-		if inner, err = unescape(quoted); err != nil {
-			return m, fmt.Errorf("oslo.message: %w", err)
+		if inner, err = jsonparser.Unescape(escaped, nil); err != nil {
+			return message{}, fmt.Errorf("oslo.message: %w", err)
 		}
 	}
-	if err := eachMember(inner, m.set); err != nil {
+	var m message
+	err = jsonparser.ObjectEach(inner, func(key, value []byte, kind jsonparser.ValueType, _ int) error {
+		return m.set(key, value, kind)
+	})
+	if err != nil {
 		return message{}, fmt.Errorf("oslo.message: %w", err)
 	}
 	return m, nil
 }
 
-func (m *message) set(key, value []byte) error {
+// readString decodes a value that must be a string or null.
+func readString(dst *string, value []byte, kind jsonparser.ValueType) (err error) {
+	switch kind {
+	case jsonparser.Null:
+		*dst = ""
+	case jsonparser.String:
+		*dst, err = jsonparser.ParseString(value)
+	default:
+		err = errors.New("not a string")
+	}
+	return err
+}
+
+// set takes one member of a message. The parser gives a string without its quotes.
+func (m *message) set(key, value []byte, kind jsonparser.ValueType) error {
 	var err error
 	switch string(key) {
 	case "method":
-		err = readString(&m.method, value)
+		err = readString(&m.method, value, kind)
 	case "version":
-		err = readString(&m.version, value)
+		err = readString(&m.version, value, kind)
 	case "namespace":
-		err = readString(&m.namespace, value)
+		err = readString(&m.namespace, value, kind)
 	case "_msg_id":
-		err = readString(&m.msgID, value)
+		err = readString(&m.msgID, value, kind)
 	case "_reply_q":
-		err = readString(&m.replyQ, value)
+		err = readString(&m.replyQ, value, kind)
 	case "_unique_id":
-		err = readString(&m.uniqueID, value)
+		err = readString(&m.uniqueID, value, kind)
 	case "failure":
-		err = readString(&m.failure, value)
+		err = readString(&m.failure, value, kind)
 	case "ending":
-		m.ending = string(value) == "true"
+		m.ending = kind == jsonparser.Boolean && string(value) == "true"
 	case "result":
-		m.result = value
+		if m.result = value; kind == jsonparser.String {
+			m.result = fmt.Appendf(nil, `"%s"`, value)
+		}
 	case "args":
-		if m.args = value; value[0] != '{' {
+		if m.args = value; kind != jsonparser.Object {
 			err = errors.New("not an object")
 		}
 	}

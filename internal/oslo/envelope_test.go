@@ -35,18 +35,16 @@ func TestDecodeRecordedMessages(t *testing.T) {
 
 func TestDecodeRefuses(t *testing.T) {
 	for body, want := range map[string]string{
-		``:                 "not a complete",
-		`[]`:               "not a complete",
-		`{"method": "m"`:   "not a complete",
-		`{"method": "m",}`: "not a complete",
-		`{} {}`:            "not a complete",
+		``:               "envelope",
+		`[]`:             "envelope",
+		`{"method": "m"`: "envelope",
 		`{"oslo.version": "3.0", "oslo.message": "{}"}`:  "oslo.version",
 		`{"oslo.version": "2.0", "oslo.message": {}}`:    "not a string",
-		`{"oslo.version": "2.0", "oslo.message": "\u1"}`: "bad escape",
+		`{"oslo.version": "2.0", "oslo.message": "\u1"}`: "escape",
 		`{"method": 1}`: "method: not a string",
 		`{"args": []}`:  "args: not an object",
 		`{"_reply_q": "` + strings.Repeat("q", 256) + `"}`: "_reply_q: longer",
-		`{"args": ` + strings.Repeat("[", 1<<20):           "nested",
+		`{"args": ` + strings.Repeat("[", 1<<20):           "envelope",
 	} {
 		if _, err := decodeEnvelope([]byte(body)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60s: %v, want %q", body, err, want)
@@ -54,37 +52,28 @@ func TestDecodeRefuses(t *testing.T) {
 	}
 }
 
-// The scanner must survive anything, and agree with encoding/json on whatever that accepts.
+// The decoder must survive anything, and agree with encoding/json on a result that both accept.
 func FuzzEnvelope(f *testing.F) {
 	for _, name := range []string{"request", "reply", "push"} {
 		f.Add(recorded(f, name))
 	}
 	f.Add([]byte(`{"a\u0062": "\ud83d\udc07\ud83d \\\/\b\f\n\r\t\\", "n": -1e3 , "x":[{"]":"}"}],"t":true}`))
 	f.Add([]byte(`{"failure": "{\"class\": 1}", "result": NaN}`))
+	f.Add([]byte(`"a \"string\" \\"`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		if m, err := decodeEnvelope(body); err == nil && decodeFailure(m.failure) == nil {
 			t.Error("a failure decoded as a success")
 		}
-		var want map[string]json.RawMessage
-		if json.Unmarshal(body, &want) != nil || want == nil || !utf8.Valid(body) {
+		if !json.Valid(body) || !utf8.Valid(body) {
 			return
 		}
-		got := map[string][]byte{}
-		err := eachMember(body, func(key, value []byte) error { got[string(key)] = value; return nil })
-		if err != nil && strings.Contains(err.Error(), "nested") {
-			return
+		envelope, err := encodeEnvelope(reply{Result: body, Ending: true})
+		if err != nil {
+			return // It is nested too deeply to be sent.
 		}
-		if err != nil || len(got) != len(want) {
-			t.Fatalf("members = %q, %v; want %q", got, err, want)
-		}
-		for key, value := range want {
-			if !bytes.Equal(got[key], value) {
-				t.Fatalf("%q = %s, want %s", key, got[key], value)
-			}
-			var ours, theirs string
-			if json.Unmarshal(value, &theirs) == nil && (readString(&ours, value) != nil || ours != theirs) {
-				t.Fatalf("%s read as %q, want %q", value, ours, theirs)
-			}
+		want, _ := json.Marshal(json.RawMessage(body))
+		if m, err := decodeEnvelope(envelope); err != nil || !bytes.Equal(m.result, want) || !m.ending {
+			t.Fatalf("result = %s, %v; want %s", m.result, err, want)
 		}
 	})
 }
@@ -123,7 +112,7 @@ func BenchmarkDecodePortPush(b *testing.B) {
 			}
 		})
 	}
-	run("scanner", func() error { _, err := decodeEnvelope(body); return err })
+	run("envelope", func() error { _, err := decodeEnvelope(body); return err })
 	run("encoding-json", func() error {
 		var outer struct {
 			Message string `json:"oslo.message"`

@@ -68,7 +68,7 @@ type history struct {
 func (c *Client) stayConnected(ctx context.Context) {
 	past := &history{fanouts: map[string]queue{}}
 	brokers := slices.Clone(c.url.brokers)
-	pause := minRetry
+	pauses := newBackOff()
 	var logged time.Time
 	for first := true; ; first = false {
 		if first || c.cfg.Shuffle {
@@ -91,10 +91,10 @@ func (c *Client) stayConnected(ctx context.Context) {
 		// The broker that failed goes last.
 		next := slices.Index(brokers, l.broker) + 1
 		brokers = slices.Concat(brokers[next:], brokers[:next])
-		if pause = min(2*pause, maxRetry); time.Since(l.socket.opened) > time.Second {
-			pause = minRetry
+		if time.Since(l.socket.opened) > time.Second {
+			pauses.Reset()
 		}
-		if !sleep(ctx, jitter(pause)) {
+		if !sleep(ctx, pauses.NextBackOff()) {
 			return
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,9 +14,11 @@ import (
 // maintainSubscriptions keeps the session's subscriptions equal to the client's listeners until the session ends.
 func (s *session) maintainSubscriptions() error {
 	c := s.client
-	audit := time.NewTicker(jitter(cmp.Or(s.cfg.auditInterval, time.Minute)))
+	interval := cmp.Or(s.cfg.auditInterval, time.Minute)
+	audit := time.NewTicker(interval/2 + rand.N(interval)) //nolint:gosec // It only keeps hosts from auditing in step.
 	defer audit.Stop()
 	var logged time.Time
+	pauses := newBackOff()
 	for first := true; ; first = false {
 		// A listener that the broker refuses is retried alone. It must not cost the others their connection.
 		restored, obstacle := s.syncSubscriptions()
@@ -35,8 +38,10 @@ func (s *session) maintainSubscriptions() error {
 		}
 		s.restored = restored
 		var retry <-chan time.Time
-		if obstacle != nil {
-			retry = time.After(jitter(maxRetry))
+		if obstacle == nil {
+			pauses.Reset()
+		} else {
+			retry = time.After(pauses.NextBackOff())
 			if time.Since(logged) > time.Minute {
 				logged = time.Now()
 				c.log.Error().Err(obstacle).Msg("cannot listen; still trying")
