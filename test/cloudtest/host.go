@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -128,7 +127,7 @@ func (h *Host) TryWithInput(stdin string, args ...string) Result {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*lab.Patience)
 	defer cancel()
-	cmd := h.Command(ctx, h.cloud.Binary, h.Args(args...)...)
+	cmd := h.Command(ctx, h.Binary, h.Args(args...)...)
 	var stdout, stderr strings.Builder
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil || ctx.Err() != nil {
@@ -155,6 +154,30 @@ func JSON[T any](h *Host, args ...string) (value T) {
 	return value
 }
 
+// WaitHealth waits until `ovsagentd status` gives that health.
+func (h *Host) WaitHealth(want string) {
+	h.cloud.t.Helper()
+	labtest.Eventually(h.cloud.t, func() error {
+		var status struct {
+			Health string `json:"health"`
+		}
+		if r := h.Try("status", "-o", "json"); json.Unmarshal([]byte(r.Stdout), &status) != nil || status.Health != want {
+			return fmt.Errorf("want health %s on %s, and status says %+v", want, h.Name, r)
+		}
+		return nil
+	})
+}
+
+// Apply stores resources with the host's own `ovsagentd apply` and any further flags, such as --wait.
+func (h *Host) Apply(yaml string, flags ...string) string {
+	h.cloud.t.Helper()
+	r := h.TryWithInput(yaml, append([]string{"apply", "-f", "-"}, flags...)...)
+	if r.Status != 0 {
+		h.cloud.t.Fatalf("ovsagentd apply on %s: exit status %d\n%s%s", h.Name, r.Status, r.Stdout, r.Stderr)
+	}
+	return r.Stdout
+}
+
 // Installed reports whether the VM's Interface on this host has external_ids:ovsagentd-installed=true.
 func (h *Host) Installed(vm *lab.VM) bool {
 	h.cloud.t.Helper()
@@ -172,30 +195,4 @@ func (h *Host) WaitInstalled(vm *lab.VM, want bool) {
 		}
 		return nil
 	})
-}
-
-// DumpFlows returns the flows of the named bridges, or of all that are the agent's, as sorted lines that start with
-// the bridge. They have no cookies or statistics, ports go by name, and the underlay is 198.18.0.0/24 and
-// 2001:db8::/64 in every lab.
-func (h *Host) DumpFlows(bridges ...string) []string {
-	t := h.cloud.t
-	t.Helper()
-	if len(bridges) == 0 {
-		all := strings.Fields(labtest.Get(h.Vsctl("list-br"))(t))
-		bridges = slices.DeleteFunc(all, func(name string) bool { return name == lab.UnderlayBridge })
-	}
-	n := h.IPv4.As4()[2]
-	underlay := strings.NewReplacer(
-		fmt.Sprintf("198.18.%d.", n), "198.18.0.",
-		fmt.Sprintf("0xc612%02x", n), "0xc61200",
-		fmt.Sprintf("2001:db8:%x::", n), "2001:db8::")
-	cookie := regexp.MustCompile(`^cookie=0x[0-9a-f]+,? *`)
-	var lines []string
-	for _, bridge := range bridges {
-		for _, flow := range labtest.Get(h.Flows(bridge))(t) {
-			lines = append(lines, bridge+" "+underlay.Replace(cookie.ReplaceAllString(flow, "")))
-		}
-	}
-	slices.Sort(lines)
-	return lines
 }

@@ -32,27 +32,27 @@ func TestPortIsClosedUntilItIsKnown(t *testing.T) {
 	// Two are plugged as Neutron's DHCP agent does it, one with no tag, and one with the tag of its network.
 	rows := []string{"tag=4095 trunks=4095 vlan_mode=trunk", "tag=4095 trunks=4095 vlan_mode=trunk", "tag=[]", "tag=" + s.tag(s.a)}
 	var vms []*lab.VM
-	heard := map[string]*lab.Capture{"a": listen(t, s.a, "too early"), "p": listen(t, s.p, "too early"), "b": listen(t, s.b, "too early")}
+	heard := map[string]*lab.Capture{"a": labtest.Listen(t, s.a, "too early"), "p": labtest.Listen(t, s.p, "too early"), "b": labtest.Listen(t, s.b, "too early")}
 	for i, row := range rows {
 		vm := s.addPort(fmt.Sprint("new", i), "h1", 10+i, "")
 		vms = append(vms, vm)
-		heard[vm.Name] = listen(t, vm, "too early")
+		heard[vm.Name] = labtest.Listen(t, vm, "too early")
 		s.must(vm.Plug(strings.Fields("-- set Port " + vm.Device + " " + row)...))
 	}
 	// What the firewall denies must not arrive at any moment of the binding either.
 	var denied []*lab.Capture
 	for _, vm := range vms {
-		denied = append(denied, listen(t, vm, "denied"))
-		repeat(t, s.stranger, lab.UDPFrame(s.stranger.MAC, vm.MAC,
+		denied = append(denied, labtest.Listen(t, vm, "denied"))
+		labtest.Repeat(t, s.stranger, lab.UDPFrame(s.stranger.MAC, vm.MAC,
 			netip.AddrPortFrom(s.stranger.IPv4(), 9), netip.AddrPortFrom(vm.IPv4(), 9), []byte("denied")))
 		advert := append([]byte{134, 15: 0}, "too early"...)
-		s.must(vm.Send(shout(vm, "too early"), shout(vm, "too early").Tagged(4095), lab.IPFrame(vm.MAC, transport.MAC{0x33, 0x33, 5: 1},
+		s.must(vm.Send(labtest.Shout(vm, "too early"), labtest.Shout(vm, "too early").Tagged(4095), lab.IPFrame(vm.MAC, transport.MAC{0x33, 0x33, 5: 1},
 			netip.MustParseAddr("fe80::1"), netip.MustParseAddr("ff02::1"), syscall.IPPROTO_ICMPV6, advert)))
 	}
 	labtest.WantBlocked(t, vms[3], lab.Ping(s.a))
 	s.wantForwarding()
 	for name, capture := range heard {
-		wantSilence(t, name+" heard a port that is not bound", capture)
+		labtest.WantSilence(t, name+" heard a port that is not bound", capture)
 	}
 
 	// One of them goes away before its record arrives.
@@ -69,7 +69,7 @@ func TestPortIsClosedUntilItIsKnown(t *testing.T) {
 		t.Errorf("the port that went away was reported %v: %v", reports(), err)
 	}
 	for _, capture := range denied {
-		wantSilence(t, "a port was open before its filter", capture)
+		labtest.WantSilence(t, "a port was open before its filter", capture)
 	}
 }
 

@@ -211,8 +211,8 @@ func TestColdStartDoesNotJoinPhysicalBridges(t *testing.T) {
 		labtest.Must(t, vm.PlugInto("br-two"))
 		onTwo = append(onTwo, vm)
 	}
-	crossed := listen(t, labtest.Get(c.Lab.AddProviderVM(lab.VMConfig{Name: "outside"}))(t), "on two")
-	stop := repeat(t, onTwo[0], shout(onTwo[0], "on two"))
+	crossed := labtest.Listen(t, labtest.Get(c.Lab.AddProviderVM(lab.VMConfig{Name: "outside"}))(t), "on two")
+	stop := labtest.Repeat(t, onTwo[0], labtest.Shout(onTwo[0], "on two"))
 	h.StartAgent()
 	labtest.Get(h.Vsctl("--timeout=60", "wait-until", "Interface", "int-br-two", "ofport>0",
 		"--", "wait-until", "Interface", "int-br-ex", "ofport>0"))(t)
@@ -220,10 +220,10 @@ func TestColdStartDoesNotJoinPhysicalBridges(t *testing.T) {
 	h.StopAgent()
 	c.StopNATS()
 	labtest.Must(t, h.StartVswitchd())
-	heard := listen(t, onTwo[1], "on two")
+	heard := labtest.Listen(t, onTwo[1], "on two")
 	h.LaunchAgent()
 	// The bridge switches again without the control plane.
 	labtest.Get(heard.Await(30, lab.Patience))(t)
 	stop()
-	wantSilence(t, "a broadcast crossed from one uplink to the other", crossed)
+	labtest.WantSilence(t, "a broadcast crossed from one uplink to the other", crossed)
 }

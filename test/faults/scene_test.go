@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -150,26 +149,9 @@ func (s *scene) tag(vm *lab.VM) (tag string) {
 	return tag
 }
 
-// wiring returns a host's flows and meters, without the learned flows and the numbers of tunnel ports.
-func wiring(t *testing.T, h *cloudtest.Host) []string {
-	t.Helper()
-	learned, outPort := regexp.MustCompile(`_timeout=.* actions=`), regexp.MustCompile(`set_field:\w+->reg2`)
-	lines := slices.DeleteFunc(h.DumpFlows(), learned.MatchString)
-	for i, line := range lines {
-		if strings.HasPrefix(line, "br-tun ") {
-			lines[i] = outPort.ReplaceAllString(line, "set_field:PORT->reg2")
-		}
-	}
-	for _, meter := range strings.Split(labtest.Get(h.Ofctl("dump-meters", "br-int"))(t), "meter=")[1:] {
-		lines = append(lines, "meter="+strings.Join(strings.Fields(meter), " "))
-	}
-	slices.Sort(lines)
-	return lines
-}
-
 func (s *scene) wiring() []string {
 	s.t.Helper()
-	return wiring(s.t, s.h1)
+	return s.h1.Wiring()
 }
 
 func (s *scene) wantWiring(want []string) {
@@ -206,15 +188,7 @@ func expectLog(t *testing.T, h *cloudtest.Host, text string, n int) (wait func()
 // waitHealth waits until `ovsagentd status` on h1 gives that health.
 func (s *scene) waitHealth(want string) {
 	s.t.Helper()
-	labtest.Eventually(s.t, func() error {
-		var status struct {
-			Health string `json:"health"`
-		}
-		if r := s.h1.Try("status", "-o", "json"); json.Unmarshal([]byte(r.Stdout), &status) != nil || status.Health != want {
-			return fmt.Errorf("want health %s, and status says %+v", want, r)
-		}
-		return nil
-	})
+	s.h1.WaitHealth(want)
 }
 
 func (s *scene) connect() *nats.Conn {

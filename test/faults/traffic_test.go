@@ -1,7 +1,6 @@
 package faults_test
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"strings"
@@ -13,46 +12,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 )
 
-// pace is slow enough for a starved userspace switch to queue what it cannot yet forward.
-const pace = 10 * time.Millisecond
-
-// repeat sends a frame at pace, for five minutes at most. The function that it returns stops it and counts the frames.
-func repeat(t *testing.T, vm *lab.VM, frame lab.Frame) (stop func() int) {
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	var running sync.WaitGroup
-	sent := 0
-	running.Go(func() {
-		for tick := time.Tick(pace); ctx.Err() == nil; <-tick {
-			if vm.Send(frame) == nil {
-				sent++
-			}
-		}
-	})
-	stop = func() int {
-		cancel()
-		running.Wait()
-		return sent
-	}
-	t.Cleanup(func() { stop() })
-	return stop
-}
-
-// shout is a broadcast that passes any port's filter, and carries text.
-func shout(vm *lab.VM, text string) lab.Frame {
-	return append(lab.ARPRequest(vm.MAC, vm.IPv4(), vm.IPv4()), text...)
-}
-
-func listen(t *testing.T, vm *lab.VM, text string) *lab.Capture {
-	t.Helper()
-	return labtest.Get(vm.Capture(lab.Containing(text)))(t)
-}
-
-func wantSilence(t *testing.T, what string, c *lab.Capture) {
-	t.Helper()
-	if frames := c.Stop(); len(frames) > 0 {
-		t.Errorf("%s: %d frames, the first being %v", what, len(frames), frames[0])
-	}
-}
+const pace = labtest.Pace
 
 // traffic is a scene's allowed, denied and broadcast traffic, all running at once.
 type traffic struct {
@@ -89,17 +49,17 @@ func (s *scene) startTraffic(hearers ...*lab.VM) *traffic {
 	blue, wired := fmt.Sprint("on blue ", s.lastPort), fmt.Sprint("on wire ", s.lastPort)
 	tr.leaks = map[string]*lab.Capture{
 		"red heard another network": labtest.Get(s.spy.Capture(func(f lab.Frame) bool { return f.Src() != s.spy.MAC }))(t),
-		"wire heard blue":           listen(t, s.p, blue),
-		"blue heard wire":           listen(t, s.a, wired),
+		"wire heard blue":           labtest.Listen(t, s.p, blue),
+		"blue heard wire":           labtest.Listen(t, s.a, wired),
 		"the provider wire carried a local VLAN": labtest.Get(s.h2.CaptureOn("eth1", func(f lab.Frame) bool {
 			vlan, _ := f.VLAN()
 			return lab.Containing(blue)(f) || lab.Containing(wired)(f) && vlan != 100
 		}))(t),
 	}
 	for _, vm := range append(hearers, s.b, s.near) {
-		tr.hearers[vm.Name] = listen(t, vm, blue)
+		tr.hearers[vm.Name] = labtest.Listen(t, vm, blue)
 	}
-	tr.stopBlue, tr.stopWired = repeat(t, s.a, shout(s.a, blue)), repeat(t, s.p, shout(s.p, wired))
+	tr.stopBlue, tr.stopWired = labtest.Repeat(t, s.a, labtest.Shout(s.a, blue)), labtest.Repeat(t, s.p, labtest.Shout(s.p, wired))
 	tr.flowFor(2 * pace)
 	return tr
 }
@@ -141,7 +101,7 @@ func (tr *traffic) wantNoLeak() {
 	}
 	stopping.Wait()
 	for what, capture := range tr.leaks {
-		wantSilence(t, what, capture)
+		labtest.WantSilence(t, what, capture)
 	}
 }
 
@@ -186,13 +146,10 @@ func (tr *traffic) wantComplete() {
 // that changed nothing. It relies on the switch's log and on the proxy, and not on the agent's word.
 func (s *scene) watchWrites() func() []string {
 	s.t.Helper()
-	labtest.Get(s.h1.Appctl("vlog/disable-rate-limit", "vconn"))(s.t)
-	labtest.Get(s.h1.Appctl("vlog/set", "vconn:console:dbg"))(s.t)
-	logged, sent := len(s.h1.Vswitchd().Log()), len(s.db.requests())
-	openFlow := regexp.MustCompile(`received: \w*(FLOW_MOD|METER_MOD|GROUP_MOD|PORT_MOD|BUNDLE|CT_FLUSH).*`)
+	openFlow, sent := s.h1.WatchOpenFlow(), len(s.db.requests())
 	ovsdb := regexp.MustCompile(`"op":"(insert|update|mutate|delete)".{0,200}`)
 	return func() []string {
-		return append(openFlow.FindAllString(s.h1.Vswitchd().Log()[logged:], -1), ovsdb.FindAllString(s.db.requests()[sent:], -1)...)
+		return append(openFlow(), ovsdb.FindAllString(s.db.requests()[sent:], -1)...)
 	}
 }
 

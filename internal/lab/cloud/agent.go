@@ -35,6 +35,8 @@ type Host struct {
 	MetricsURL string
 	// ConfigFiles are given to the agent and to commands, in this order.
 	ConfigFiles []string
+	// Binary is the program that its agents and commands run. It starts as the Cloud's.
+	Binary string
 	// Agent is the latest agent process, and nil before the first.
 	Agent *lab.Process
 
@@ -51,7 +53,7 @@ func (c *Cloud) AddHost(config HostConfig) (*Host, error) {
 	metrics := netip.AddrPortFrom(machine.ManagementAddr, 9476)
 	h := &Host{
 		Host: machine, TunnelIP: machine.IPv4, StateDir: filepath.Join(machine.Dir, "state"),
-		MetricsURL: "http://" + metrics.String(), cloud: c,
+		MetricsURL: "http://" + metrics.String(), Binary: c.Binary, cloud: c,
 	}
 	if config.IPv6 {
 		h.TunnelIP = machine.IPv6
@@ -101,7 +103,7 @@ func (h *Host) Launch(args ...string) error {
 		return fmt.Errorf("the agent of %s is running already", h.Name)
 	}
 	h.launched = time.Now()
-	agent, err := h.Start(h.cloud.Binary, h.Args(append([]string{"run"}, args...)...)...)
+	agent, err := h.Start(h.Binary, h.Args(append([]string{"run"}, args...)...)...)
 	if err == nil {
 		h.Agent = agent
 	}
