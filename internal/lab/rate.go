@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +27,23 @@ type Rate struct {
 	Kbps float64
 	// PacketsPerSecond is zero for TCP.
 	PacketsPerSecond float64
+	// MedianPacketsPerSecond is the median rate of all runs of a third of the datagrams. A stall of the machine
+	// distorts only the runs that begin or end in it, so this is the figure to judge a limit by.
+	MedianPacketsPerSecond float64
+}
+
+// medianRate returns the median number of arrivals a second, over each run of a third of them.
+func medianRate(arrivals []time.Time) float64 {
+	run := len(arrivals) / 3
+	if run == 0 {
+		return 0
+	}
+	var spans []time.Duration
+	for i, last := range arrivals[run:] {
+		spans = append(spans, last.Sub(arrivals[i]))
+	}
+	slices.Sort(spans)
+	return float64(run) / spans[len(spans)/2].Seconds()
 }
 
 // MeasureRate sends bulk traffic along a UDP or TCP probe, whose port nothing else may use. Datagrams carry the
@@ -63,11 +81,12 @@ func (vm *VM) MeasureRate(p Probe, load Load) (Rate, error) {
 		}
 		return nil
 	})
-	var bytes, reads int
+	var bytes int
+	var arrivals []time.Time
 	for buffer := make([]byte, 64<<10); err == nil; {
 		var n int
 		if n, err = receiver.Read(buffer); err == nil && time.Now().After(from) {
-			bytes, reads = bytes+n+headers, reads+1
+			bytes, arrivals = bytes+n+headers, append(arrivals, time.Now())
 		}
 	}
 	if errors.Is(silenceAsNoAnswer(err), ErrNoAnswer) {
@@ -76,7 +95,7 @@ func (vm *VM) MeasureRate(p Probe, load Load) (Rate, error) {
 	seconds := end.Sub(from).Seconds()
 	rate := Rate{Kbps: float64(bytes) * 8 / 1000 / seconds}
 	if p.Protocol != ProtocolTCP {
-		rate.PacketsPerSecond = float64(reads) / seconds
+		rate.PacketsPerSecond, rate.MedianPacketsPerSecond = float64(len(arrivals))/seconds, medianRate(arrivals)
 	}
 	return rate, errors.Join(err, group.Wait())
 }

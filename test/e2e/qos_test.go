@@ -36,7 +36,7 @@ type rate struct {
 	frames   float64
 }
 
-// wantRates measures all at once. A measurement that a stall has spoiled is repeated, and a wrong limit never passes.
+// wantRates measures all the rates together, and once. The limits must be in force already.
 func wantRates(t *testing.T, rates ...rate) {
 	t.Helper()
 	var group errgroup.Group
@@ -44,16 +44,32 @@ func wantRates(t *testing.T, rates ...rate) {
 		probe := lab.UDP(r.to, uint16(6000+i))
 		probe.Size = frameBytes - udpHeaders
 		group.Go(func() error {
-			return lab.Until(lab.Patience, func() error {
-				got, err := r.from.MeasureRate(probe, lab.Load{PacketsPerSecond: offered, Duration: time.Second})
-				if err == nil && !within15Percent(got.PacketsPerSecond, r.frames) {
-					return fmt.Errorf("%s to %s: %.0f frames a second, want %.0f", r.from.Name, r.to.Name, got.PacketsPerSecond, r.frames)
-				}
-				return err
-			})
+			// The warm-up spends the default burst, which is 0.8 s of the limit, at up to half of what is offered.
+			got, err := r.from.MeasureRate(probe, lab.Load{PacketsPerSecond: offered, WarmUp: time.Second, Duration: 2500 * time.Millisecond})
+			if err == nil && !within15Percent(got.MedianPacketsPerSecond, r.frames) {
+				return fmt.Errorf("%s to %s: %+v, want %.0f frames a second", r.from.Name, r.to.Name, got, r.frames)
+			}
+			return err
 		})
 	}
 	labtest.Must(t, group.Wait())
+}
+
+// wantBurst sends more frames at once than an unused limit allows. The burst must pass, and beyond it only what the
+// rate has added meanwhile.
+func wantBurst(t *testing.T, r rate, burst int) {
+	t.Helper()
+	text := token()
+	from, to := netip.AddrPortFrom(r.from.IPv4(), 9), netip.AddrPortFrom(ipv4(nobody), 9)
+	frame := lab.UDPFrame(r.from.MAC, r.to.MAC, from, to, append(make([]byte, frameBytes-udpHeaders-tokenLen), text...))
+	arrived, start := labtest.Listen(t, r.to, string(text)), time.Now()
+	labtest.Must(t, r.from.Send(slices.Repeat([]lab.Frame{frame}, 2*burst)...))
+	// The VMs' own neighbour discovery may have taken a little of the burst.
+	labtest.Get(arrived.Await(burst*9/10, lab.Patience))(t)
+	time.Sleep(linger)
+	if got, most := len(arrived.Stop()), burst+1+int(r.frames*time.Since(start).Seconds()); got > most {
+		t.Errorf("%d frames of a burst got from %s to %s, want at most %d", got, r.from.Name, r.to.Name, most)
+	}
 }
 
 func TestRateLimits(t *testing.T) {
@@ -74,40 +90,29 @@ func TestRateLimits(t *testing.T) {
 		wantRates(t, rate{a, far, 100}, rate{far, a, 150}, rate{b, far, 150}, rate{far, b, 100}, rate{near, far, offered})
 	})
 	t.Run("a policy changes live, and holds within a host", func(t *testing.T) {
-		c.Apply(policy("bits", "egress_kbps: 2000, ingress_kbps: 500") + policy("packets", "ingress_pps: 200"))
+		h.Apply(policy("bits", "egress_kbps: 2000, ingress_kbps: 500")+policy("packets", "ingress_pps: 200"), "--wait")
 		wantRates(t, rate{a, near, 200}, rate{near, a, 50}, rate{b, near, offered}, rate{near, b, 200})
 	})
 	t.Run("a burst passes at once", func(t *testing.T) {
-		const burst = 40 // Twice the default.
-		boot(c, policy("bits", "egress_kbps: 250, egress_burst_kbits: 400")+
-			policy("packets", "ingress_pps: 25, ingress_burst_packets: 40"), bits.with("qos_policy: bits"))
-		for _, r := range []rate{{a, near, burst}, {near, b, burst}} {
-			from, to := netip.AddrPortFrom(r.from.IPv4(), 9), netip.AddrPortFrom(ipv4(nobody), 9)
-			w := listen(t, r.to)
-			labtest.Eventually(t, func() error {
-				f := lab.UDPFrame(r.from.MAC, r.to.MAC, from, to, append(make([]byte, frameBytes-udpHeaders-tokenLen), token()...))
-				labtest.Must(t, r.from.Send(slices.Repeat([]lab.Frame{f}, burst*3/2)...))
-				time.Sleep(labtest.Silence)
-				if got := len(w.arrivals(f)); !within15Percent(float64(got), burst) {
-					time.Sleep(2 * time.Second) // The bucket fills again.
-					return fmt.Errorf("%d frames of a burst got from %s to %s, want %d", got, r.from.Name, r.to.Name, burst)
-				}
-				return nil
-			})
-		}
+		h.Apply(policy("bits", "egress_kbps: 250, egress_burst_kbits: 400")+
+			policy("packets", "ingress_pps: 25, ingress_burst_packets: 40"), "--wait")
+		// The default would be 20 frames.
+		wantBurst(t, rate{a, near, 25}, 40)
+		wantBurst(t, rate{near, b, 25}, 40)
 	})
 	t.Run("a port's policy overrides its network's", func(t *testing.T) {
-		boot(c, network("blue", "type: vxlan, segmentation_id: 1, qos_policy: shared")+policy("shared", "egress_kbps: 1000")+
-			policy("bits", "egress_kbps: 2000"), bits.with("qos_policy: bits"), packets)
+		h.Apply(network("blue", "type: vxlan, segmentation_id: 1, qos_policy: shared")+policy("shared", "egress_kbps: 1000")+
+			policy("bits", "egress_kbps: 2000")+packets.String(), "--wait")
 		wantRates(t, rate{a, far, 200}, rate{b, far, 100}, rate{near, far, 100})
 	})
 	t.Run("limits go when they are removed, even with the agent stopped", func(t *testing.T) {
-		c.Apply(vxlan("blue", 1))
+		h.Apply(vxlan("blue", 1), "--wait")
 		wantRates(t, rate{a, far, 200}, rate{b, far, offered})
 		h.StopAgent()
 		declare(c, "", bits)
 		wantRates(t, rate{a, far, 200})
 		h.StartAgent()
+		c.WaitUp("bits")
 		wantRates(t, rate{a, far, offered})
 		labtest.Eventually(t, func() error {
 			meters, err := h.Ofctl("dump-meters", lab.IntegrationBridge)

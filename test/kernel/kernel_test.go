@@ -118,13 +118,12 @@ func TestKernelDatapath(t *testing.T) {
 
 	t.Run("a bandwidth limit holds", func(t *testing.T) {
 		labtest.WantReach(t, c.VM("slow"), lab.Ping(server))
-		labtest.Eventually(t, func() error {
-			rate, err := c.VM("slow").MeasureRate(lab.UDP(server, 5001), lab.Load{PacketsPerSecond: 150})
-			if err == nil && math.Abs(rate.Kbps/500-1) > 0.15 {
-				return fmt.Errorf("%.0f kbit/s arrived, want 500", rate.Kbps)
-			}
-			return err
-		})
+		const frameKbits = 1042 * 8 / 1000.0
+		load := lab.Load{PacketsPerSecond: 150, Duration: 4 * time.Second}
+		rate := labtest.Get(c.VM("slow").MeasureRate(lab.UDP(server, 5001), load))(t)
+		if kbps := rate.MedianPacketsPerSecond * frameKbits; math.Abs(kbps/500-1) > 0.15 {
+			t.Errorf("%.0f kbit/s arrived, want 500", kbps)
+		}
 	})
 
 	t.Run("a guaranteed port's packets go through its queue", func(t *testing.T) {
