@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [neutron, kernel, soak]
+  build-tags: [neutron, kernel, soak, limits, upgrade]
   allow-serial-runners: true
 
 linters:

@@ -45,6 +45,21 @@ tasks:
       - go test -c -trimpath -tags kernel -o bin/kernel.test ./test/kernel
       - scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre && exec "$@"' - bin/kernel.test -test.v {{.CLI_ARGS}}
 
+  test:upgrade:
+    desc: Upgrade hosts from the released commit under traffic, and roll them back
+    env: {OVSAGENTD_RELEASED: "{{.ROOT_DIR}}/bin/released/ovsagentd"}
+    cmds:
+      - scripts/install-packages test history
+      - CGO_ENABLED=0 scripts/in-release go build -trimpath -o "$OVSAGENTD_RELEASED" ./cmd/ovsagentd
+      - go test -race -count=1 -tags upgrade ./test/upgrade {{.CLI_ARGS}}
+
+  test:limits:
+    desc: Run the tests that fill a host to a limit, without the race detector
+    env: {CGO_ENABLED: "0"}
+    cmds:
+      - scripts/install-packages test
+      - go test -trimpath -count=1 -p 1 -timeout 15m -tags limits -run '^TestAtTheLimit' ./test/e2e {{.CLI_ARGS}}
+
   test:model:
     desc: Play 300 random histories against the agent (./task test:model -- -rapid.seed=N repeats a failure)
     cmds:
@@ -76,9 +91,16 @@ tasks:
     cmds:
       - scripts/install-packages lint
       - scripts/install-tool golangci-lint
-      - go vet -trimpath -tags neutron,kernel,soak ./...
+      - go vet -trimpath -tags neutron,kernel,soak,limits,upgrade ./...
       - GOFLAGS="$(go env GOFLAGS) -trimpath" bin/golangci-lint run
       - scripts/shellcheck-all
+
+  api:
+    desc: Check that the Go API under pkg/ is compatible with the released commit's
+    cmds:
+      - scripts/install-packages history
+      - scripts/install-tool apidiff
+      - scripts/check-api
 
   generate:
     desc: Regenerate the committed eBPF objects

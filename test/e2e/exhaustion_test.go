@@ -1,4 +1,4 @@
-//go:build soak
+//go:build limits
 
 package e2e_test
 
@@ -15,8 +15,8 @@ import (
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
 
-// This stores 8,000 resources, which is too slow for every run: go test -tags soak -run LastLocalVLAN ./test/e2e
-func TestAPortWaitsForTheLastLocalVLAN(t *testing.T) {
+// This stores 8,000 resources, which is too slow under the race detector; ./task test:limits runs it.
+func TestAtTheLimitAPortWaitsForTheLastLocalVLAN(t *testing.T) {
 	const vlans = 4094
 	c := cloudtest.New(t, cloudtest.Options{})
 	vms := boot(c, vxlan("blue", 1), port{"a", "blue", "h1", 1, ""}, port{"b", "blue", "h1", 2, ""})
