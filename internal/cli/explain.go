@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
@@ -87,7 +88,7 @@ func fillIdentity(t *table, x reconcile.Explanation) {
 	t.field("Trunk parent", x.Parent, numbered("VLAN tag", uint64(x.Tag)))
 	t.field("Addresses", append([]string{x.MAC}, x.IPs...)...)
 	t.field("Network", x.Network, x.Segment, numbered("local VLAN", uint64(x.LocalVLAN)))
-	t.field("Peers", listCell(x.Peers))
+	t.field("Peers", cell.List(x.Peers))
 	t.field("Security", x.Security)
 	t.field("Guard", x.Guard)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ovsagentd/ovsagentd/internal/admin"
+	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
@@ -47,6 +48,6 @@ func fillPorts(t *table, ports []reconcile.Port) {
 	}
 	t.row("PORT", "STATE", "NETWORK", "IPS", "DEVICE", "REASON")
 	for _, p := range ports {
-		t.row(p.ID, p.State, p.Network, listCell(p.IPs), p.Device, p.Reason)
+		t.row(p.ID, p.State, p.Network, cell.List(p.IPs), p.Device, p.Reason)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/internal/trace"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -103,7 +104,7 @@ func fillTrace(t *table, r trace.Result) {
 		}
 		t.field([]string{"Egress", "Ingress"}[i], text)
 	}
-	t.field("Reaches", listCell(r.Receivers))
+	t.field("Reaches", cell.List(r.Receivers))
 	for _, exit := range r.Exits {
 		t.field("Leaves by", exit.String())
 	}

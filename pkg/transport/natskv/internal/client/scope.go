@@ -1,0 +1,183 @@
+package client
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/recordset"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+)
+
+// self is this host.
+type self struct {
+	host     string
+	tunnelIP netip.Addr
+}
+
+// scope derives the records of one watched scope. Each source, which is a key, contributes some records; a change
+// recomputes only the sources that it concerns.
+type scope struct {
+	transport.Scope
+	// main is the feed that the scope is made from. It is nil for a scope that is always empty.
+	main *feed
+	// only is the single key of main that the scope reads, if it does not read all.
+	only string
+	// tunnels has the feed from which each remote port's host gets its address.
+	tunnels map[string]*feed
+	// stale has the sources to recompute, and unknown those that cannot be computed yet.
+	stale, unknown map[string]bool
+	records        recordset.Set
+	// known says that the scope has had its first snapshot.
+	known    bool
+	watchers []*watcher
+}
+
+type watcher struct {
+	deliver func(transport.Update)
+}
+
+// watch starts delivering a scope, and returns the function that stops it.
+func (v *view) watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if s.Kind == transport.HostScope {
+		s.ID = ""
+	}
+	sc, w := v.scopes[s], &watcher{deliver}
+	if sc == nil {
+		sc = v.open(s)
+	}
+	if sc.watchers = append(sc.watchers, w); sc.known {
+		deliver(sc.records.Snapshot())
+	}
+	v.flush()
+	return func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if sc.watchers = slices.DeleteFunc(sc.watchers, func(o *watcher) bool { return o == w }); len(sc.watchers) == 0 {
+			v.close(sc)
+		}
+	}
+}
+
+func (v *view) open(s transport.Scope) *scope {
+	sc := &scope{Scope: s, stale: map[string]bool{}, unknown: map[string]bool{}}
+	v.scopes[s], v.dirty[sc] = sc, true
+	if s.Kind != transport.HostScope && !schema.IsID(s.ID) { // No resource can have that ID.
+		return sc
+	}
+	name := ""
+	switch t, single := v.catalog.InScope(s.Kind); {
+	case single:
+		sc.only = v.catalog.KeyOn(v.self.host, schema.Ref{Kind: t.Kind, ID: s.ID})
+	case s.Kind == transport.HostScope:
+		name = v.bound.name
+	case s.Kind == transport.MembersScope:
+		name = schema.UseKey(schema.Ref{Kind: schema.KindSecurityGroup, ID: s.ID}, schema.Ref{Kind: schema.KindPort, ID: "*"})
+	case s.Kind == transport.EndpointsScope:
+		name, sc.tunnels = schema.UseKey(schema.Ref{Kind: schema.KindNetwork, ID: s.ID}, schema.Ref{Kind: schema.KindPort, ID: "*"}), map[string]*feed{}
+		v.markAll(sc, v.acquire(sc, desiredSide, v.static.name))
+	default:
+		return sc
+	}
+	if sc.only != "" {
+		name = feedOf(sc.only)
+	}
+	sc.main = v.acquire(sc, desiredSide, name)
+	v.markAll(sc, sc.main)
+	return sc
+}
+
+func (v *view) close(sc *scope) {
+	for _, f := range sc.tunnels {
+		v.release(sc, f)
+	}
+	if sc.tunnels != nil {
+		v.release(sc, v.static)
+	}
+	if sc.main != nil {
+		v.release(sc, sc.main)
+	}
+	delete(v.scopes, sc.Scope)
+}
+
+func (v *view) markAll(sc *scope, f *feed) {
+	if sc.only != "" {
+		sc.stale[sc.only] = true
+		return
+	}
+	for k := range f.values {
+		sc.stale[k] = true
+	}
+}
+
+// markStale notes which sources depend on key k of f. An empty k means that f has become known.
+func (v *view) markStale(sc *scope, f *feed, k string) {
+	v.dirty[sc] = true
+	switch {
+	case sc.only != "":
+		sc.stale[sc.only] = true
+	case k == "":
+		// flush tries the unknown sources again.
+	case f == sc.main:
+		sc.stale[k] = true
+	default: // A host's tunnel address.
+		if f == v.static {
+			sc.stale[k] = true
+		}
+		if host := schema.LastToken(k); f.read {
+			for source, port := range sc.main.values {
+				if port.shared.Host == host {
+					sc.stale[source] = true
+				}
+			}
+		}
+	}
+}
+
+// flush recomputes what is stale and delivers the differences, one update for each scope.
+func (v *view) flush() {
+	for sc := range v.dirty {
+		delete(v.dirty, sc)
+		if sc.main != nil && !sc.main.read || sc.tunnels != nil && !v.static.read {
+			continue
+		}
+		for source := range sc.unknown {
+			sc.stale[source] = true
+		}
+		for source := range sc.stale {
+			if records, known := v.derive(sc, source); known {
+				delete(sc.unknown, source)
+				sc.records.Replace(source, records)
+			} else {
+				sc.unknown[source] = true
+			}
+		}
+		sc.stale = map[string]bool{} // Clearing would keep, and later walk, the room of the largest change.
+		v.deliver(sc)
+	}
+	v.dirty = map[*scope]bool{}
+}
+
+func (v *view) deliver(sc *scope) {
+	u := sc.records.Changes()
+	if !sc.known {
+		u = sc.records.Snapshot()
+		if sc.only != "" && len(sc.unknown) > 0 {
+			for _, w := range sc.watchers {
+				w.deliver(transport.Update{Unreadable: true})
+			}
+		}
+		// A port that the host has not heard of may have been bound during the outage.
+		if len(sc.unknown) > 0 || len(u.Put) == 0 && sc.main == v.bound && !v.current {
+			return
+		}
+		sc.known = true
+	}
+	if u.Snapshot || len(u.Put)+len(u.Delete) > 0 {
+		for _, w := range sc.watchers {
+			w.deliver(u)
+		}
+	}
+}

@@ -1,0 +1,279 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+)
+
+const (
+	// swapDelay lets a port's chain of lookups finish, so that one new consumer serves them all. It delays changes
+	// to a scope in its first moments, never its snapshot.
+	swapDelay = 3 * time.Millisecond
+	// pruneDelay is how long a host goes on receiving what it no longer watches.
+	pruneDelay = time.Second
+)
+
+// session is one unbroken stretch of following a bucket. One goroutine owns it.
+type session struct {
+	*mirror
+	*bookmark
+	bucket   kv.Bucket
+	consumer *kv.Consumer
+	// spread is the time over which this cloud's hosts scatter their snapshots. It is zero until the server has answered.
+	spread time.Duration
+	// lived is how long the mirror was current.
+	lived time.Duration
+}
+
+type swap struct {
+	consumer *kv.Consumer
+	err      error
+}
+
+func (s *session) run(ctx context.Context) error {
+	if !s.bucket.Conn.IsConnected() {
+		return errDisconnected
+	}
+	if err := kv.CheckServer(s.bucket.Conn); err != nil {
+		return err
+	}
+	probe := s.bucket
+	probe.Timeout = min(probe.Timeout, maxTimeout)
+	info, err := probe.Info(ctx, "", 0)
+	if err != nil {
+		return err
+	}
+	s.spread = spreadOf(info.State.NumSubjects)
+	defer func() {
+		if s.consumer != nil {
+			s.catchUp()
+			s.consumer.Close()
+		}
+	}()
+	begin := s.resume
+	if !s.resumable(info, time.Now()) {
+		*s.bookmark, begin = bookmark{created: info.Created, through: map[string]uint64{}}, s.snapshot
+	}
+	s.floor = info.State.LastSeq
+	if err := begin(ctx); err != nil {
+		return err
+	}
+	s.bucket.Timeout = probe.Timeout // From here on, waiting for a read holds up changes.
+	s.setCurrent()
+	return s.follow(ctx)
+}
+
+func (s *session) setCurrent() {
+	if s.side == desiredSide {
+		s.view.setCurrent(true)
+	}
+}
+
+// snapshot reads every feed.
+func (s *session) snapshot(ctx context.Context) error {
+	s.verifyAt = time.Time{}
+	if err := s.read(ctx, append(s.view.wanted(s.side), s.bucket.Anchor), true); err != nil {
+		if !errors.Is(err, kv.ErrNoAnswer) && ctx.Err() == nil {
+			s.heard = time.Time{} // The store itself is at fault, so nothing can be built on the bookmark.
+		}
+		return err
+	}
+	s.heard = time.Now()
+	return nil
+}
+
+func (s *session) read(ctx context.Context, feeds []string, full bool) error {
+	if len(feeds) == 0 {
+		return nil
+	}
+	snap, err := s.bucket.Read(ctx, feeds, s.floor)
+	if err != nil {
+		return err
+	}
+	if err := s.admit(snap, full); err != nil {
+		return err
+	}
+	s.floor = max(s.floor, snap.Seq)
+	for _, f := range feeds {
+		s.through[f] = snap.Seq
+	}
+	s.view.load(s.side, feeds, snap.Entries)
+	return nil
+}
+
+func (s *session) follow(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var swapping chan swap // Not nil while a consumer is being made.
+	var currentSince time.Time
+	defer func() {
+		if !currentSince.IsZero() {
+			s.lived = time.Since(currentSince)
+		}
+		cancel()
+		if swapping != nil {
+			if made := <-swapping; made.err == nil {
+				made.consumer.Close()
+			}
+		}
+	}()
+	silence, due, verify := time.NewTimer(s.silenceLimit()), newAlarm(), newAlarm()
+	defer silence.Stop()
+	due.within(0)
+	if !s.verifyAt.IsZero() {
+		verify.within(time.Until(s.verifyAt))
+	}
+	for {
+		var msgs chan *nats.Msg
+		if s.consumer != nil {
+			if msgs = s.consumer.Msgs; currentSince.IsZero() {
+				currentSince = time.Now()
+				s.report(nil)
+			}
+		}
+		var err error
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-silence.C:
+			if msgs != nil && len(msgs) == 0 {
+				return errWatchSilent
+			}
+		case msg := <-msgs:
+			silence.Reset(s.silenceLimit())
+			err = s.receive(msg)
+		case <-verify.timer.C:
+			err = s.verify(ctx)
+			s.schedule(due)
+		case <-s.view.changed[s.side]:
+			err = s.read(ctx, s.view.unread(s.side), false)
+			s.schedule(due)
+		case <-due.timer.C:
+			due.at = time.Time{}
+			if swapping == nil {
+				swapping = s.startSwap(ctx)
+			}
+		case made := <-swapping:
+			if swapping = nil; made.err != nil {
+				return made.err
+			}
+			s.adopt(made.consumer)
+			silence.Reset(s.silenceLimit())
+			s.schedule(due)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) silenceLimit() time.Duration { return s.idleHeartbeat * 5 / 2 }
+
+// schedule sets the time to compare the consumer's filters with the feeds.
+func (s *session) schedule(due *alarm) {
+	if s.fixed != "" || s.consumer == nil {
+		return
+	}
+	for f := range s.through {
+		if !covers(s.consumer, f) {
+			due.within(swapDelay)
+			return
+		}
+	}
+	due.within(pruneDelay)
+}
+
+// startSwap starts making a consumer for the feeds that are wanted now, unless the present one is just that.
+func (s *session) startSwap(ctx context.Context) chan swap {
+	s.catchUp()
+	wanted := map[string]bool{s.bucket.Anchor: true}
+	for _, f := range s.view.wanted(s.side) {
+		wanted[f] = true
+	}
+	maps.DeleteFunc(s.through, func(f string, _ uint64) bool { return !wanted[f] })
+	filters := coarsen(slices.Collect(maps.Keys(s.through)))
+	if s.fixed != "" {
+		filters = []string{s.fixed}
+	}
+	if c := s.consumer; c != nil && len(filters) == len(c.Filters) &&
+		!slices.ContainsFunc(filters, func(f string) bool { return !c.Filters[f] }) {
+		return nil
+	}
+	seq := slices.Min(slices.Collect(maps.Values(s.through)))
+	b := s.bucket
+	if s.consumer == nil { // All hosts may be in the same queue, and a second request would only lengthen it.
+		b.Timeout = max(b.Timeout, min(s.spread/2, maxQueueing))
+	}
+	done := make(chan swap, 1)
+	go func() { // follow waits for its answer.
+		c, err := b.Consume(ctx, filters, seq, s.idleHeartbeat)
+		done <- swap{c, err}
+	}()
+	return done
+}
+
+// catchUp credits the feeds that the consumer covers with its progress.
+func (s *session) catchUp() {
+	if s.consumer == nil {
+		return
+	}
+	for f, seq := range s.through {
+		if covers(s.consumer, f) {
+			s.through[f] = max(seq, s.consumer.Position)
+		}
+	}
+}
+
+func (s *session) adopt(c *kv.Consumer) {
+	if s.consumer != nil {
+		s.catchUp()
+		s.consumer.Close()
+	}
+	s.consumer = c
+}
+
+// receive applies msg together with those that wait behind it.
+func (s *session) receive(msg *nats.Msg) error {
+	changes, err := s.accept(nil, msg)
+	for waiting := len(s.consumer.Msgs); waiting > 0 && err == nil; waiting-- {
+		changes, err = s.accept(changes, <-s.consumer.Msgs)
+	}
+	s.apply(changes)
+	return err
+}
+
+// accept adds to changes the one that msg carries, if it is news. The bookmark moves past it, so even after an error
+// the caller must apply the changes or put the bookmark back.
+func (s *session) accept(changes []kv.Entry, msg *nats.Msg) ([]kv.Entry, error) {
+	e, err := s.consumer.Receive(msg)
+	if err != nil {
+		return changes, err
+	}
+	if now := time.Now(); !s.recent(now) { // The process was frozen, and msg may be as old.
+		return changes, errRestart
+	} else if s.consumer.CaughtUp {
+		s.heard = now
+	}
+	feed := feedOf(e.Key)
+	if seq, read := s.through[feed]; !read || e.Seq <= seq {
+		return changes, nil
+	}
+	if e.Key == s.bucket.Anchor {
+		return changes, errRestart
+	}
+	s.through[feed] = e.Seq
+	return append(changes, e), nil
+}
+
+func (s *session) apply(changes []kv.Entry) {
+	s.floor = max(s.floor, s.consumer.Position)
+	if len(changes) > 0 {
+		s.view.apply(s.side, changes)
+	}
+}

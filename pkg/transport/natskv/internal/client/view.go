@@ -1,0 +1,268 @@
+package client
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+)
+
+// side is one of the two buckets.
+type side int
+
+const (
+	desiredSide side = iota
+	statusSide
+)
+
+// A feed is the set of keys that match one filter, and goes by that filter. It is read while a scope needs it.
+type feed struct {
+	side side
+	name string
+	// read says that values is complete. Until then the feed is unknown.
+	read   bool
+	values map[string]value
+	// users counts, for each scope, its reasons to need the feed.
+	users map[*scope]int
+	// permanent feeds stay without users.
+	permanent bool
+}
+
+// feedOf returns the feed that a key belongs to.
+func feedOf(k string) string {
+	switch tokens := strings.SplitN(k, ".", 4); {
+	case len(tokens) < 3:
+		return k
+	case tokens[1] == "bound":
+		return "v1.bound." + tokens[2] + ".*.*"
+	case tokens[1] == "use" || tokens[1] == string(schema.KindHost):
+		return k[:strings.LastIndexByte(k, '.')] + ".*"
+	}
+	return k
+}
+
+// view holds what this host has read from the buckets, and turns it into the records of the scopes that are watched.
+// It does no I/O.
+type view struct {
+	catalog schema.Catalog
+	self    self
+	log     zerolog.Logger
+	// changed tells a side's mirror that its set of feeds has changed.
+	changed [2]chan struct{}
+
+	mu     sync.Mutex
+	feeds  map[string]*feed
+	toRead [2]map[string]bool
+	scopes map[transport.Scope]*scope
+	// bound has this host's ports and trunks, and static the peers that run no agent.
+	bound, static *feed
+	// dirty has the scopes with something to deliver.
+	dirty map[*scope]bool
+	// current says that the desired state is being followed, so that what it lacks is known to be absent.
+	current     bool
+	undecodable int
+}
+
+func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
+	v := &view{
+		catalog: catalog, self: me, log: log,
+		changed: [2]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1)},
+		toRead:  [2]map[string]bool{{}, {}},
+		feeds:   map[string]*feed{}, scopes: map[transport.Scope]*scope{}, dirty: map[*scope]bool{},
+	}
+	v.bound, v.static = v.feed(desiredSide, schema.BoundKey(me.host, "*", "*")), v.feed(desiredSide, schema.Key(string(schema.KindHost), "*"))
+	v.bound.permanent, v.static.permanent = true, true
+	return v
+}
+
+func (v *view) feed(s side, name string) *feed {
+	f := v.feeds[name]
+	if f == nil {
+		f = &feed{side: s, name: name, values: map[string]value{}, users: map[*scope]int{}}
+		v.feeds[name], v.toRead[s][name] = f, true
+		kv.Signal(v.changed[s])
+	}
+	return f
+}
+
+func (v *view) acquire(sc *scope, s side, name string) *feed {
+	f := v.feed(s, name)
+	f.users[sc]++
+	return f
+}
+
+func (v *view) release(sc *scope, f *feed) {
+	if f.users[sc]--; f.users[sc] == 0 {
+		delete(f.users, sc)
+	}
+	if len(f.users) > 0 || f.permanent {
+		return
+	}
+	for k := range f.values {
+		v.forget(f, k)
+	}
+	delete(v.feeds, f.name)
+	delete(v.toRead[f.side], f.name)
+	kv.Signal(v.changed[f.side])
+}
+
+// wanted returns all feeds of a side.
+func (v *view) wanted(s side) []string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var names []string
+	for name, f := range v.feeds {
+		if f.side == s {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// unread returns the feeds of a side that are still unknown.
+func (v *view) unread(s side) []string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Collect(maps.Keys(v.toRead[s]))
+}
+
+// load replaces the contents of the named feeds.
+func (v *view) load(s side, names []string, entries map[string]kv.Entry) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	loaded := map[string]*feed{}
+	for _, name := range names {
+		if f := v.feeds[name]; f != nil && f.side == s {
+			loaded[name] = f
+		}
+	}
+	for k, e := range entries {
+		if f := loaded[feedOf(k)]; f != nil && f.values[k].differs(e) {
+			v.store(f, e)
+		}
+	}
+	for name, f := range loaded {
+		for k, old := range f.values {
+			switch _, stored := entries[k]; {
+			case stored:
+			case s == desiredSide:
+				v.store(f, kv.Entry{Key: k, Deleted: true})
+			default: // A tunnel address that vanished with its bucket is kept until its host writes it into the new one.
+				old.seen = 0
+				f.values[k] = old
+			}
+		}
+		if !f.read {
+			f.read = true
+			delete(v.toRead[s], name)
+			v.touch(f, "")
+		}
+	}
+	v.flush()
+}
+
+// apply stores changes, in order.
+func (v *view) apply(s side, changes []kv.Entry) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, e := range changes {
+		if f := v.feeds[feedOf(e.Key)]; f != nil && f.side == s && f.read && e.Seq > f.values[e.Key].seen {
+			v.store(f, e)
+		}
+	}
+	v.flush()
+}
+
+func (v *view) store(f *feed, e kv.Entry) {
+	old := f.values[e.Key]
+	v.forget(f, e.Key)
+	if !e.Deleted {
+		now, err := decodeValue(v.catalog, e)
+		if err != nil {
+			now = old.withProblem(e, err)
+			v.undecodable++
+			v.log.Warn().Str("key", schema.Plain(e.Key)).Uint64("revision", e.Seq).Bool("last_good_value_kept", now.good).
+				Str("cause", now.problem).Msg("undecodable record in the store; apply the resource again")
+		}
+		f.values[e.Key] = now
+	}
+	v.touch(f, e.Key)
+}
+
+func (v *view) forget(f *feed, k string) {
+	if f.values[k].problem != "" {
+		v.undecodable--
+	}
+	delete(f.values, k)
+}
+
+// touch tells the scopes that read f that key k has changed or, if k is empty, that f has become known.
+func (v *view) touch(f *feed, k string) {
+	if f == v.bound && k != "" {
+		v.touchBound(k)
+		return
+	}
+	for sc := range f.users {
+		v.markStale(sc, f, k)
+	}
+}
+
+// touchBound goes straight to the scopes concerned, as every port's scope reads the same feed.
+func (v *view) touchBound(k string) {
+	id := schema.LastToken(k)
+	concerned := []transport.Scope{{Kind: transport.HostScope}}
+	for _, t := range v.catalog {
+		if t.Bound {
+			concerned = append(concerned, transport.Scope{Kind: t.Scope, ID: id})
+		}
+		if t.Follows != "" { // A follower's records are made from what it carries too.
+			concerned = append(concerned, transport.Scope{Kind: t.Scope, ID: v.bound.values[k].Parent})
+		}
+	}
+	for _, s := range concerned {
+		if sc := v.scopes[s]; sc != nil {
+			v.markStale(sc, v.bound, k)
+		}
+	}
+}
+
+func (v *view) setCurrent(current bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.current = current; !current {
+		return
+	}
+	for _, sc := range v.scopes {
+		if !sc.known {
+			v.dirty[sc] = true
+		}
+	}
+	v.flush()
+}
+
+func (v *view) undecodableCount() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.undecodable
+}
+
+// coveredBy reports whether the host has read the desired state, and entries has every key of it. Switching to such a
+// store takes nothing away from a running port.
+func (v *view) coveredBy(entries map[string]kv.Entry) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, f := range v.feeds {
+		for k := range f.values {
+			if f.side == desiredSide && !entries[k].Live() {
+				return false
+			}
+		}
+	}
+	return v.bound.read
+}

@@ -1,0 +1,113 @@
+package kv
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Write sets a key, or deletes it if value is nil.
+type Write struct {
+	Key   string
+	Value []byte
+}
+
+func (b Bucket) message(w Write) *nats.Msg {
+	msg := &nats.Msg{Subject: b.Subject(w.Key), Data: w.Value, Header: nats.Header{}}
+	if w.Value == nil {
+		msg.Header.Set(headerOperation, "DEL")
+		msg.Header.Set("Nats-TTL", TombstoneTTL.String())
+	}
+	return msg
+}
+
+// Commit stores all of writes or none, and only if nothing was written since seq. It returns the new sequence.
+func (b Bucket) Commit(ctx context.Context, writes []Write, seq uint64) (uint64, error) {
+	id := rand.Text()[:12] // It is stored with every value.
+	for i, w := range writes {
+		msg := b.message(w)
+		if i == 0 {
+			msg.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(seq, 10))
+		}
+		if len(writes) == 1 { // A single server stages a batch on disk, which takes milliseconds.
+			return b.store(ctx, msg)
+		}
+		msg.Header.Set("Nats-Batch-Id", id)
+		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+		if i == len(writes)-1 {
+			msg.Header.Set("Nats-Batch-Commit", "1")
+			return b.store(ctx, msg)
+		}
+		if err := b.Conn.PublishMsg(msg); err != nil {
+			return 0, b.explain(ctx, err)
+		}
+	}
+	return seq, nil
+}
+
+// Replace stores one key, if its latest message is still that of seq.
+func (b Bucket) Replace(ctx context.Context, w Write, seq uint64) (uint64, error) {
+	msg := b.message(w)
+	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
+	return b.store(ctx, msg)
+}
+
+func (b Bucket) store(ctx context.Context, msg *nats.Msg) (uint64, error) {
+	const wrongSequenceInFlight, incompleteBatch, tooManyBatches = 10164, 10176, 10210
+	ack, err := request[jetstream.PubAck](ctx, b, msg)
+	switch {
+	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, wrongSequenceInFlight, tooManyBatches):
+		return 0, ErrRaced
+	case hasCode(err, incompleteBatch):
+		return 0, fmt.Errorf("%w: %w", ErrNoAnswer, err)
+	}
+	return ack.Sequence, err
+}
+
+// PutAll stores independent keys without waiting for each.
+func (b Bucket) PutAll(ctx context.Context, writes []Write) error {
+	const window = 256
+	for part := range slices.Chunk(writes, window) {
+		if err := b.putWindow(ctx, part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b Bucket) putWindow(ctx context.Context, writes []Write) error {
+	sub, err := b.Conn.SubscribeSync(b.Conn.NewInbox())
+	if err != nil {
+		return b.explain(ctx, err)
+	}
+	defer Unsubscribe(sub)
+	for _, w := range writes {
+		msg := b.message(w)
+		msg.Reply = sub.Subject
+		if err := b.Conn.PublishMsg(msg); err != nil {
+			return b.explain(ctx, err)
+		}
+	}
+	limited, cancel := context.WithTimeout(ctx, b.Timeout)
+	defer cancel()
+	for range writes {
+		msg, err := sub.NextMsgWithContext(limited)
+		if err != nil {
+			return b.explain(ctx, err)
+		}
+		var r reply
+		if err := json.Unmarshal(msg.Data, &r); err != nil {
+			return fmt.Errorf("bucket %s: read an acknowledgement: %w", b.Name, err)
+		}
+		if r.Error != nil {
+			return fmt.Errorf("bucket %s: %w", b.Name, r.Error)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package publisher
+
+import (
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+)
+
+// target is one resource that a job sets, or deletes if want is nil.
+type target struct {
+	ref  schema.Ref
+	want schema.Resource
+	// index is its place in the caller's list of its kind.
+	index int
+	// sameBatch says that it shares a batch with the target before it, because a claim passes between them.
+	sameBatch bool
+}
+
+func (t target) references() []schema.Reference {
+	if t.want == nil {
+		return nil
+	}
+	return t.want.References()
+}
+
+func (t target) claims() []schema.Claim {
+	if t.want == nil {
+		return nil
+	}
+	return t.want.Claims()
+}
+
+// content returns a resource as JSON, without a placement.
+func content(res schema.Resource) []byte { return schema.Record{Resource: res}.Encode() }
+
+// job is one Apply or Delete. Its targets are ordered so that any prefix of them leaves a safe store.
+type job struct {
+	targets []target
+	// done counts the targets that are stored.
+	done     int
+	position map[schema.Ref]int
+	// claimants says which target makes each claim.
+	claimants   map[string]schema.Ref
+	ifRevisions map[schema.Ref]uint64
+	// firstSeen and actions are what the first plan saw and decided. A later plan that sees something else has met
+	// another writer.
+	firstSeen map[schema.Ref][]byte
+	actions   map[schema.Ref]Action
+}
+
+func newJob() *job { return &job{position: map[schema.Ref]int{}, claimants: map[string]schema.Ref{}} }
+
+func (j *job) add(t target) {
+	j.position[t.ref] = len(j.targets)
+	j.targets = append(j.targets, t)
+}
+
+// newApply checks all that can be told without the store.
+func newApply(items []schema.Item) (*job, error) {
+	j := newJob()
+	var c schema.Checker
+	for _, it := range items {
+		before := len(c.Faults)
+		res := c.Canonical(it)
+		if len(c.Faults) == schema.MaxFaults {
+			break
+		}
+		if len(c.Faults) > before {
+			continue
+		}
+		if _, twice := j.position[res.Ref()]; twice {
+			c.Fail("id", "is declared twice")
+			continue
+		}
+		const placementBytes = 1 << 10
+		if size := len(content(res)); size > schema.MaxRecordBytes-placementBytes {
+			c.Fail("", "takes %d bytes as JSON; the limit is %d, so split it", size, schema.MaxRecordBytes-placementBytes)
+		}
+		for _, cl := range res.Claims() {
+			if other, taken := j.claimants[cl.Key]; taken {
+				c.Fail(cl.Field, causeTaken, cl.What, other)
+			} else {
+				j.claimants[cl.Key] = res.Ref()
+			}
+		}
+		j.add(target{ref: res.Ref(), want: res, index: it.Index})
+	}
+	return j, c.Err()
+}
+
+const causeTaken = "%s is already used by %s"
+
+func newDelete(catalog schema.Catalog, refs []schema.Ref) (*job, error) {
+	refs = slices.Clone(refs)
+	slices.SortStableFunc(refs, func(a, b schema.Ref) int { return catalog.Index(b.Kind) - catalog.Index(a.Kind) })
+	j := newJob()
+	for _, ref := range refs {
+		if err := catalog.CheckRef(ref); err != nil {
+			return nil, err
+		}
+		if _, twice := j.position[ref]; !twice {
+			j.add(target{ref: ref})
+		}
+	}
+	return j, nil
+}
+
+// pending returns the target for ref, unless it is stored already.
+func (j *job) pending(ref schema.Ref) (target, bool) {
+	if i, ok := j.position[ref]; ok && i >= j.done {
+		return j.targets[i], true
+	}
+	return target{}, false
+}

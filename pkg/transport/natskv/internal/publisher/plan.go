@@ -1,0 +1,213 @@
+package publisher
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
+)
+
+// step is a set of writes that must be stored together. After it, the job's first done targets are stored.
+type step struct {
+	writes []kv.Write
+	done   int
+}
+
+// planner works out the writes for the job's targets from done up to end.
+type planner struct {
+	*job
+	catalog schema.Catalog
+	tx      *store.Txn
+	end     int
+}
+
+func (p planner) window() []target { return p.targets[p.done:p.end] }
+
+func (p planner) inWindow(ref schema.Ref) bool {
+	i, ok := p.position[ref]
+	return ok && i >= p.done && i < p.end
+}
+
+// final returns a resource as it will be after the job, or nil.
+func (p planner) final(ref schema.Ref) schema.Resource {
+	if t, ok := p.pending(ref); ok {
+		return t.want
+	}
+	return p.tx.Stored(ref).Resource
+}
+
+func (p planner) plan(ctx context.Context) ([]step, error) {
+	if err := p.load(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.checkUnchanged(); err != nil {
+		return nil, err
+	}
+	if err := p.checkUnused(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.checkAgainstStore(); err != nil {
+		return nil, err
+	}
+	return p.steps(ctx)
+}
+
+// load reads the targets, what they name, what they claim and who holds it, and their dependents.
+func (p planner) load(ctx context.Context) error {
+	var keys []string
+	holderKinds := map[string]schema.Kind{}
+	for _, t := range p.window() {
+		keys = append(keys, schema.RecordKey(t.ref))
+		maps.Copy(holderKinds, p.followerClaims(t.ref))
+		for _, u := range t.references() {
+			keys = append(keys, schema.RecordKey(u.To))
+		}
+		for _, c := range t.claims() {
+			holderKinds[c.Key] = t.ref.Kind
+		}
+	}
+	for k := range holderKinds {
+		keys = append(keys, k)
+	}
+	if err := p.tx.Load(ctx, keys); err != nil {
+		return err
+	}
+	var holders []schema.Ref
+	for k, kind := range holderKinds {
+		if ref, held := p.tx.Holder(kind, k); held {
+			holders = append(holders, ref)
+		}
+	}
+	if err := p.tx.LoadRecords(ctx, holders); err != nil {
+		return err
+	}
+	keys = nil
+	for _, ref := range p.dependents() {
+		keys = append(keys, schema.RecordKey(ref))
+		keys = slices.AppendSeq(keys, maps.Keys(p.followerClaims(ref)))
+	}
+	return p.tx.Load(ctx, keys)
+}
+
+// storedContent is a stored resource without its placement, which the job itself may have changed.
+func (p planner) storedContent(ref schema.Ref) []byte {
+	if res := p.tx.Stored(ref).Resource; res != nil {
+		return content(res)
+	}
+	return p.tx.Entries[schema.RecordKey(ref)].Value
+}
+
+func (p planner) checkUnchanged() error {
+	for _, t := range p.window() {
+		var changed bool
+		if p.firstSeen == nil {
+			revision, expected := p.ifRevisions[t.ref]
+			changed = expected && revision != p.tx.Revision(schema.RecordKey(t.ref))
+		} else if now := p.storedContent(t.ref); !bytes.Equal(now, p.firstSeen[t.ref]) {
+			changed = p.tx.Has(t.ref)
+			if t.want != nil {
+				changed = !bytes.Equal(now, content(t.want))
+			}
+		}
+		if changed {
+			return fmt.Errorf("%s: %w; look at it, and try again if yours should win", t.ref, schema.ErrConflict)
+		}
+	}
+	return nil
+}
+
+// checkUnused refuses to delete what a resource that stays names.
+func (p planner) checkUnused(ctx context.Context) error {
+	var filters []string
+	users := map[schema.Ref][]schema.Ref{}
+	for _, t := range p.window() {
+		if t.want != nil || !p.tx.Has(t.ref) {
+			continue
+		}
+		for _, follower := range p.followersOf(t.ref) {
+			users[t.ref] = append(users[t.ref], follower.Ref())
+		}
+		filters = append(filters, schema.UseKey(t.ref, schema.Ref{Kind: "*", ID: "*"}))
+	}
+	uses, err := p.tx.Scan(ctx, filters...)
+	if err != nil {
+		return err
+	}
+	for _, e := range uses {
+		used, user, _ := schema.ParseUseKey(e.Key) // It matched a filter of that form.
+		if _, goes := p.pending(user); !goes {
+			users[used] = append(users[used], user)
+		}
+	}
+	for _, t := range p.window() {
+		if len(users[t.ref]) > 0 {
+			return &schema.InUseError{Ref: t.ref, Users: users[t.ref]}
+		}
+	}
+	return nil
+}
+
+// checkAgainstStore checks references and claims, and puts the targets that hand a claim over into one batch.
+func (p planner) checkAgainstStore() error {
+	var c schema.Checker
+	var handovers [][2]schema.Ref
+	for _, t := range p.window() {
+		c.At(t.ref, t.index)
+		for _, u := range t.references() {
+			if _, declared := p.pending(u.To); !declared && !p.tx.Has(u.To) {
+				c.Fail(u.Field, "%s does not exist; declare it here or apply it first", u.To)
+			}
+		}
+		for _, cl := range t.claims() {
+			holder, held := p.tx.Holder(t.ref.Kind, cl.Key)
+			switch {
+			case !held || holder == t.ref || !p.stillClaims(holder, cl.Key):
+			case p.inWindow(holder):
+				handovers = append(handovers, [2]schema.Ref{t.ref, holder})
+			default:
+				c.Fail(cl.Field, causeTaken, cl.What, holder)
+			}
+		}
+	}
+	if len(c.Faults) == 0 && len(handovers) > 0 {
+		p.keepTogether(handovers)
+	}
+	return c.Err()
+}
+
+// stillClaims tells a claim from one that a writer without atomic batches left behind.
+func (p planner) stillClaims(holder schema.Ref, claimKey string) bool {
+	d := p.tx.Stored(holder)
+	return d.Err != nil || d.Resource != nil && slices.ContainsFunc(d.Claims(), func(c schema.Claim) bool { return c.Key == claimKey })
+}
+
+// keepTogether makes neighbours of the targets that handovers connect, so that no address is ever stored twice.
+func (p planner) keepTogether(handovers [][2]schema.Ref) {
+	leader := map[schema.Ref]schema.Ref{}
+	first := func(ref schema.Ref) schema.Ref {
+		root := ref
+		for next, ok := leader[root]; ok; next, ok = leader[root] {
+			root = next
+		}
+		if root != ref {
+			leader[ref] = root
+		}
+		return root
+	}
+	for _, pair := range handovers {
+		if a, b := first(pair[0]), first(pair[1]); a != b {
+			leader[b] = a
+		}
+	}
+	window := p.window()
+	slices.SortStableFunc(window, func(a, b target) int { return p.position[first(a.ref)] - p.position[first(b.ref)] })
+	for i := range window {
+		p.position[window[i].ref] = p.done + i
+		window[i].sameBatch = i > 0 && first(window[i].ref) == first(window[i-1].ref)
+	}
+}

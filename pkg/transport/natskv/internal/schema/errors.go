@@ -1,0 +1,76 @@
+package schema
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// The errors that callers tell apart. Package natskv documents them.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrConflict = errors.New("changed by another writer")
+)
+
+// FieldError is one fault in one resource.
+type FieldError struct {
+	Kind Kind
+	// Index is the resource's place in its list in Resources.
+	Index int
+	ID    string
+	// Field is the path from the resource, in JSON names, such as "rules[2].protocol". It is empty if the fault is
+	// in the resource as a whole.
+	Field string
+	Cause string
+}
+
+// Path returns the path from the root of the Resources, such as "ports[3].ips[0]".
+func (e FieldError) Path() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s[%d].%s", e.Kind.Plural(), e.Index, e.Field), ".")
+}
+
+// Error implements error.
+func (e FieldError) Error() string {
+	if e.Field == "" {
+		return fmt.Sprintf("%s: %s", Ref{e.Kind, e.ID}, e.Cause)
+	}
+	return fmt.Sprintf("%s: %s: %s", Ref{e.Kind, e.ID}, e.Field, e.Cause)
+}
+
+// ValidationError lists the faults, up to 100, for which a set of resources was refused.
+type ValidationError struct {
+	Fields []FieldError
+}
+
+// Error implements error, with a line for each fault.
+func (e *ValidationError) Error() string {
+	lines := make([]string, len(e.Fields))
+	for i, f := range e.Fields {
+		lines[i] = f.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// InUseError says that a resource cannot be deleted while others name it.
+type InUseError struct {
+	Ref   Ref
+	Users []Ref
+}
+
+// Error implements error.
+func (e *InUseError) Error() string {
+	return fmt.Sprintf("%s is in use by %s; delete or change what uses it first", e.Ref, FirstFew(e.Users, ", "))
+}
+
+// FirstFew joins the start of a list, and says how much is left out.
+func FirstFew[T fmt.Stringer](all []T, separator string) string {
+	const few = 10
+	var parts []string
+	for _, v := range all[:min(len(all), few)] {
+		parts = append(parts, v.String())
+	}
+	if len(all) > few {
+		parts = append(parts, fmt.Sprintf("and %d more", len(all)-few))
+	}
+	return strings.Join(parts, separator)
+}

@@ -1,0 +1,70 @@
+package schema
+
+import "strings"
+
+// The buckets, and the version of what they hold. docs/nats.md describes every key.
+const (
+	DesiredBucket = "ovsagentd"
+	StatusBucket  = "ovsagentd-status"
+	FormatVersion = 1
+	MarkerKey     = "format"
+)
+
+// token makes a name one token of a key. Only host and physical network names have dots.
+func token(name string) string { return strings.ReplaceAll(name, ".", "=") }
+
+func untoken(t string) string { return strings.ReplaceAll(t, "=", ".") }
+
+// LastToken returns the name with which a key ends.
+func LastToken(key string) string { return untoken(key[strings.LastIndexByte(key, '.')+1:]) }
+
+// Key joins names into a key. A name may be a wildcard.
+func Key(names ...string) string {
+	var b strings.Builder
+	b.WriteString("v1")
+	for _, name := range names {
+		b.WriteByte('.')
+		b.WriteString(token(name))
+	}
+	return b.String()
+}
+
+// RecordKey is the key of the resource itself.
+func RecordKey(r Ref) string { return Key(string(r.Kind), r.ID) }
+
+// BoundKey is the key of a host's copy of a resource. A follower's copy goes by its leader's id.
+func BoundKey(host string, kind Kind, id string) string {
+	return Key("bound", host, string(kind), id)
+}
+
+// UseKey is the key which says that user names used.
+func UseKey(used, user Ref) string {
+	return Key("use", string(used.Kind), used.ID, string(user.Kind), user.ID)
+}
+
+// ParseUseKey is the inverse of UseKey.
+func ParseUseKey(key string) (used, user Ref, ok bool) {
+	t := strings.Split(key, ".")
+	if len(t) != 6 || t[1] != "use" {
+		return Ref{}, Ref{}, false
+	}
+	return Ref{Kind(t[2]), untoken(t[3])}, Ref{Kind(t[4]), untoken(t[5])}, true
+}
+
+// ClaimKey is the key of the claim on what the names say.
+func ClaimKey(names ...string) string { return Key(append([]string{"claim"}, names...)...) }
+
+// FollowerKey is the claim that names the follower of that kind which follows, or carries, the resource with that id.
+func FollowerKey(follower Kind, id string) string { return ClaimKey(string(follower), id) }
+
+// AgentKey is the key of a host's Heartbeat, in the status bucket.
+func AgentKey(host string) string { return Key("agent", host) }
+
+// TunnelKey is the key of a host's Tunnel, in the status bucket.
+func TunnelKey(host string) string { return Key("tunnel", host) }
+
+// GroupStatusKey is the key of a GroupReport, in the status bucket.
+func GroupStatusKey(host, group string) string { return Key("group", host, group) }
+
+// PortStatusKey is the key of a PortReport, in the status bucket.
+func PortStatusKey(host, port string) string { return Key("port", host, port) }

@@ -1,0 +1,68 @@
+// Package schema is the format of the store: its keys, the values that are not resources, and the means by which each
+// kind of resource describes itself. The kinds are declared beside their public types, in package natskv. It does no I/O.
+package schema
+
+import "strings"
+
+// Kind is a kind of resource, spelled as in keys.
+type Kind string
+
+// The kinds that the layout of keys names: hosts are told of ports, by network and by security group.
+const (
+	KindSecurityGroup Kind = "security_group"
+	KindNetwork       Kind = "network"
+	KindHost          Kind = "host"
+	KindPort          Kind = "port"
+)
+
+// Plural returns the name of the kind's list in Resources, such as "qos_policies".
+func (k Kind) Plural() string {
+	if stem, ok := strings.CutSuffix(string(k), "cy"); ok {
+		return stem + "cies"
+	}
+	return string(k) + "s"
+}
+
+// Ref names one resource.
+type Ref struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
+}
+
+// String returns the reference as messages name it, such as "port web-1".
+func (r Ref) String() string { return string(r.Kind) + " " + Printable(r.ID) }
+
+// Reference is one resource naming another in a field.
+type Reference struct {
+	To    Ref
+	Field string
+}
+
+// Names returns the reference that an optional field makes: none if it is empty.
+func Names(field string, kind Kind, id string) []Reference {
+	if id == "" {
+		return nil
+	}
+	return []Reference{{Ref{kind, id}, field}}
+}
+
+// NamesEach returns the references that a list of ids makes.
+func NamesEach(field string, kind Kind, ids []string) []Reference {
+	var all []Reference
+	for i, id := range ids {
+		all = append(all, Names(Element(field, i), kind, id)...)
+	}
+	return all
+}
+
+// Claim is something that only one resource may have, such as an address. All who can make one claim are of one kind.
+type Claim struct {
+	Key string
+	// Field is the field that makes the claim, and What names the thing in messages.
+	Field, What string
+}
+
+// Owner is the value of a claim's key.
+type Owner struct {
+	ID string `json:"id"`
+}

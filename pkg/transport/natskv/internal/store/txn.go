@@ -1,0 +1,151 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+)
+
+// Txn is the part of a bucket that one operation has read. If a commit at Seq succeeds, all of it was current.
+type Txn struct {
+	catalog schema.Catalog
+	bucket  kv.Bucket
+	Seq     uint64
+	// Empty says that there is no store, so that every key is absent.
+	Empty bool
+	// Inconsistent says that a read saw writes after Seq, so that the entries may not fit together.
+	Inconsistent bool
+	Entries      map[string]kv.Entry
+	records      map[schema.Ref]Stored
+}
+
+// Stored is a decoded record. Its Resource is nil if it is absent, or if Err says that it is unreadable.
+type Stored struct {
+	schema.Record
+	Err error
+}
+
+func (s *Store) newTxn(b kv.Bucket, seq uint64) *Txn {
+	return &Txn{catalog: s.Catalog, bucket: b, Seq: seq, Entries: map[string]kv.Entry{}, records: map[schema.Ref]Stored{}}
+}
+
+// Load reads the keys that it has not read yet. A key may be a wildcard.
+func (tx *Txn) Load(ctx context.Context, keys []string) error {
+	var unread []string
+	for _, k := range keys {
+		if _, read := tx.Entries[k]; !read {
+			tx.Entries[k] = kv.Entry{}
+			unread = append(unread, k)
+		}
+	}
+	if tx.Empty || len(unread) == 0 {
+		return nil
+	}
+	s, err := tx.bucket.Read(ctx, unread, tx.Seq)
+	tx.Inconsistent = tx.Inconsistent || s.Until > tx.Seq
+	maps.Copy(tx.Entries, s.Entries)
+	return err
+}
+
+// Scan returns the live entries that match filters, sorted by key.
+func (tx *Txn) Scan(ctx context.Context, filters ...string) ([]kv.Entry, error) {
+	if tx.Empty {
+		return nil, nil
+	}
+	s, err := tx.bucket.Read(ctx, filters, tx.Seq)
+	if err != nil {
+		return nil, err
+	}
+	tx.Inconsistent = tx.Inconsistent || s.Until > tx.Seq
+	delete(s.Entries, schema.MarkerKey)
+	maps.Copy(tx.Entries, s.Entries)
+	found := slices.DeleteFunc(slices.Collect(maps.Values(s.Entries)), func(e kv.Entry) bool { return !e.Live() })
+	slices.SortFunc(found, func(a, b kv.Entry) int { return strings.Compare(a.Key, b.Key) })
+	return found, nil
+}
+
+// LoadRecords is Load for the records of refs.
+func (tx *Txn) LoadRecords(ctx context.Context, refs []schema.Ref) error {
+	keys := make([]string, len(refs))
+	for i, ref := range refs {
+		keys[i] = schema.RecordKey(ref)
+	}
+	return tx.Load(ctx, keys)
+}
+
+// Revision returns that of a loaded key, or zero if it is absent.
+func (tx *Txn) Revision(key string) uint64 {
+	if e := tx.Entries[key]; e.Live() {
+		return e.Seq
+	}
+	return 0
+}
+
+// Has reports whether a loaded record exists, readable or not.
+func (tx *Txn) Has(ref schema.Ref) bool { return tx.Revision(schema.RecordKey(ref)) != 0 }
+
+// Stored returns a loaded record.
+func (tx *Txn) Stored(ref schema.Ref) Stored {
+	d, known := tx.records[ref]
+	if known {
+		return d
+	}
+	if e := tx.Entries[schema.RecordKey(ref)]; e.Live() {
+		d.Record, d.Err = tx.catalog.DecodeRecord(ref, e.Value)
+		tx.records[ref] = d
+	}
+	return d
+}
+
+// Holder returns the resource that a loaded claim names.
+func (tx *Txn) Holder(kind schema.Kind, claimKey string) (schema.Ref, bool) {
+	var o schema.Owner
+	e := tx.Entries[claimKey]
+	if !e.Live() || json.Unmarshal(e.Value, &o) != nil {
+		return schema.Ref{}, false
+	}
+	ref := schema.Ref{Kind: kind, ID: o.ID}
+	return ref, tx.catalog.CheckRef(ref) == nil
+}
+
+// Require loads the records of refs, and fails with schema.ErrNotFound unless all exist.
+func (tx *Txn) Require(ctx context.Context, refs []schema.Ref) error {
+	for _, ref := range refs {
+		if err := tx.catalog.CheckRef(ref); err != nil {
+			return err
+		}
+	}
+	if err := tx.LoadRecords(ctx, refs); err != nil {
+		return err
+	}
+	for _, ref := range refs {
+		if !tx.Has(ref) {
+			return fmt.Errorf("%s: %w", ref, schema.ErrNotFound)
+		}
+	}
+	return nil
+}
+
+// All loads and names every resource of the given kinds, sorted by id within each kind.
+func (tx *Txn) All(ctx context.Context, kinds ...schema.Kind) ([]schema.Ref, error) {
+	var refs []schema.Ref
+	for _, kind := range kinds {
+		if _, err := tx.catalog.Lookup(kind); err != nil {
+			return nil, err
+		}
+		found, err := tx.Scan(ctx, schema.Key(string(kind), "*"))
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range found {
+			refs = append(refs, schema.Ref{Kind: kind, ID: schema.LastToken(e.Key)})
+		}
+	}
+	return refs, nil
+}

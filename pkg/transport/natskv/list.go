@@ -1,0 +1,62 @@
+package natskv
+
+import (
+	"context"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
+)
+
+// Listing is a set of stored resources. Its Resources can be applied again.
+type Listing struct {
+	Resources
+	// Revisions has the revision of each resource, for ApplyOptions.IfRevisions.
+	Revisions map[Ref]uint64 `json:"-"`
+	// Unreadable has the resources that are left out because their records cannot be decoded.
+	Unreadable map[Ref]error `json:"-"`
+}
+
+func listing(tx *store.Txn, refs []Ref) Listing {
+	l := Listing{Revisions: map[Ref]uint64{}, Unreadable: map[Ref]error{}}
+	var readable []schema.Resource
+	for _, ref := range refs {
+		if _, twice := l.Revisions[ref]; twice {
+			continue
+		}
+		l.Revisions[ref] = tx.Revision(schema.RecordKey(ref))
+		if d := tx.Stored(ref); d.Err != nil {
+			l.Unreadable[ref] = d.Err
+		} else {
+			readable = append(readable, d.Resource)
+		}
+	}
+	l.Resources = resourcesOf(readable)
+	return l
+}
+
+// Get returns the named resources, or an error that wraps ErrNotFound.
+func (p *Publisher) Get(ctx context.Context, refs ...Ref) (Listing, error) {
+	var l Listing
+	err := p.store.View(ctx, func(tx *store.Txn, _ schema.Marker) error {
+		if err := tx.Require(ctx, refs); err != nil {
+			return err
+		}
+		l = listing(tx, refs)
+		return nil
+	})
+	return l, err
+}
+
+// List returns all resources of the given kinds, or of every kind, sorted by ID. Without a store there are none.
+func (p *Publisher) List(ctx context.Context, kinds ...Kind) (Listing, error) {
+	if len(kinds) == 0 {
+		kinds = Kinds()
+	}
+	var l Listing
+	err := p.store.View(ctx, func(tx *store.Txn, _ schema.Marker) error {
+		refs, err := tx.All(ctx, kinds...)
+		l = listing(tx, refs)
+		return err
+	})
+	return l, err
+}

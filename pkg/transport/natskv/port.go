@@ -1,0 +1,145 @@
+package natskv
+
+import (
+	"encoding/hex"
+	"net/netip"
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/cell"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
+)
+
+// Port is a virtual NIC. Its ID is the external_ids:iface-id of its Interface.
+type Port struct {
+	ID      string `json:"id"`
+	Network string `json:"network"`
+	// Host is empty for a port that is not bound. A trunk's subport is bound where its parent is, whatever Host says.
+	Host                string        `json:"host,omitempty"`
+	MAC                 transport.MAC `json:"mac"`
+	IPs                 []netip.Addr  `json:"ips,omitempty"`
+	SecurityGroups      []string      `json:"security_groups,omitempty"`
+	AllowedAddressPairs []AddressPair `json:"allowed_address_pairs,omitempty"`
+	// PortSecurity and AdminUp are true if nil.
+	PortSecurity *bool  `json:"port_security,omitempty"`
+	AdminUp      *bool  `json:"admin_up,omitempty"`
+	QoSPolicy    string `json:"qos_policy,omitempty"`
+}
+
+// AddressPair is a further source that a port may use. A zero MAC means the port's own.
+type AddressPair struct {
+	IP  Prefix        `json:"ip"`
+	MAC transport.MAC `json:"mac,omitzero"`
+}
+
+// The limits keep a port's keys within one atomic batch.
+const (
+	maxPortIPs      = 64
+	maxPortGroups   = 64
+	maxAddressPairs = 256
+)
+
+type storedPort struct {
+	Port
+	schema.Placement
+}
+
+func (s *storedPort) Parts() (*Port, *schema.Placement) { return &s.Port, &s.Placement }
+
+func portKind() kind {
+	return &descriptor[Port]{
+		Descriptor: schema.Descriptor[Port]{
+			Kind:       KindPort,
+			ID:         func(p Port) string { return p.ID },
+			Check:      checkPort,
+			References: portReferences,
+			Claims:     addressClaims,
+			Shares:     portShares(),
+			Binding: &schema.Binding[Port]{
+				Host:   func(p Port) string { return p.Host },
+				Stored: func() schema.Placed[Port] { return new(storedPort) },
+			},
+			Scope:   transport.PortScope,
+			Records: single(toPort),
+			StandIn: func(id string, revision uint64, problem string) transport.Record {
+				return transport.Port{ID: id, Revision: revision, Problem: problem}
+			},
+		},
+		list:    func(r *Resources) *[]Port { return &r.Ports },
+		columns: []string{"PORT", "NETWORK", "HOST", "MAC", "IPS", "SECURITY GROUPS"},
+		row:     portRow,
+		shapes:  portShapes,
+	}
+}
+
+func checkPort(c *schema.Checker, p Port) Port {
+	c.ID("network", p.Network)
+	if p.Host != "" {
+		c.Name("host", p.Host)
+	}
+	if p.MAC.IsZero() {
+		c.Fail("mac", "is required and cannot be all zeros")
+	}
+	c.UnicastMAC("mac", p.MAC)
+	p.IPs = schema.Distinct(c, "ips", schema.Each(c, "ips", p.IPs, maxPortIPs, c.Addr))
+	p.SecurityGroups = schema.Distinct(c, "security_groups", schema.Each(c, "security_groups", p.SecurityGroups, maxPortGroups, c.ID))
+	p.AllowedAddressPairs = schema.Each(c, "allowed_address_pairs", p.AllowedAddressPairs, maxAddressPairs,
+		func(field string, pair AddressPair) AddressPair {
+			c.UnicastMAC(field+".mac", pair.MAC)
+			return AddressPair{IP: c.Prefix(field+".ip", pair.IP), MAC: pair.MAC}
+		})
+	p.PortSecurity, p.AdminUp = offOrNil(p.PortSecurity), offOrNil(p.AdminUp)
+	c.OptionalID("qos_policy", p.QoSPolicy)
+	return p
+}
+
+func toPort(p Port, at schema.Delivery) transport.Port {
+	out := transport.Port{
+		ID: p.ID, Revision: at.Revision, Network: p.Network, MAC: p.MAC, IPs: p.IPs, PortSecurity: isOn(p.PortSecurity),
+		Groups: p.SecurityGroups, AdminUp: isOn(p.AdminUp), QoSPolicy: p.QoSPolicy, Parent: at.Parent, DHCP: true,
+	}
+	for _, pair := range p.AllowedAddressPairs {
+		out.AddressPairs = append(out.AddressPairs, transport.AddressPair{MAC: pair.MAC, Prefix: pair.IP.Prefix})
+	}
+	return out
+}
+
+func portReferences(p Port) []schema.Reference {
+	return slices.Concat(
+		schema.Names("network", KindNetwork, p.Network),
+		schema.NamesEach("security_groups", KindSecurityGroup, p.SecurityGroups),
+		schema.Names("qos_policy", KindQoSPolicy, p.QoSPolicy),
+	)
+}
+
+func addressClaims(p Port) []schema.Claim {
+	on := " on network " + p.Network
+	all := []schema.Claim{{Key: schema.ClaimKey("mac", p.Network, hex.EncodeToString(p.MAC[:])), Field: "mac", What: p.MAC.String() + on}}
+	for i, ip := range p.IPs {
+		key := schema.ClaimKey("ip", p.Network, hex.EncodeToString(ip.AsSlice()))
+		all = append(all, schema.Claim{Key: key, Field: schema.Element("ips", i), What: ip.String() + on})
+	}
+	return all
+}
+
+func portRow(p Port) []string {
+	groups := cell.List(p.SecurityGroups)
+	if !isOn(p.PortSecurity) {
+		groups = "(security off)"
+	}
+	return []string{p.ID, p.Network, p.Host, p.MAC.String(), cell.List(p.IPs), groups}
+}
+
+func portShapes() []shape.Def {
+	return []shape.Def{
+		shape.Of[Port]("port", "A virtual NIC. Its id is the external_ids:iface-id of its Interface.", shape.Fields{
+			"host":                  shape.Use("name").Described("Absent if the port is not bound."),
+			"ips":                   shape.Set(maxPortIPs),
+			"security_groups":       shape.Set(maxPortGroups),
+			"allowed_address_pairs": {MaxItems: maxAddressPairs},
+			"port_security":         {Description: "With it on, a port in no group is allowed nothing."},
+		}),
+		shape.Of[AddressPair]("address_pair", "A further source that a port may use.", nil),
+	}
+}
