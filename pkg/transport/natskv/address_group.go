@@ -18,7 +18,7 @@ const maxAddresses = 10000
 func addressGroupKind() kind {
 	return &descriptor[AddressGroup]{
 		Descriptor: schema.Descriptor[AddressGroup]{
-			Kind:    KindAddressGroup,
+			Kind:    schema.Kind(KindAddressGroup),
 			ID:      func(g AddressGroup) string { return g.ID },
 			Check:   checkAddressGroup,
 			Scope:   transport.AddressGroupScope,
@@ -32,7 +32,7 @@ func addressGroupKind() kind {
 }
 
 func checkAddressGroup(c *schema.Checker, g AddressGroup) AddressGroup {
-	g.Addresses = schema.Each(c, "addresses", g.Addresses, maxAddresses, c.Prefix)
+	g.Addresses = schema.Each(c, "addresses", g.Addresses, maxAddresses, prefixCheck(c))
 	return g
 }
 

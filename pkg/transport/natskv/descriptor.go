@@ -60,7 +60,7 @@ func (d *descriptor[R]) collect(into *Resources, all []schema.Resource) {
 }
 
 func (d *descriptor[R]) table(r *Resources) Table {
-	t := Table{Kind: d.Kind, Columns: d.columns}
+	t := Table{Kind: Kind(d.Kind), Columns: d.columns}
 	for _, value := range *d.list(r) {
 		t.Rows = append(t.Rows, d.row(value))
 	}
@@ -81,8 +81,8 @@ func (d *descriptor[R]) detailTables(r *Resources) []Table {
 func (d *descriptor[R]) defs() []shape.Def { return d.shapes() }
 
 // single is for the kinds whose scope holds one record.
-func single[R any, T transport.Record](convert func(R, schema.Delivery) T) func(R, schema.Delivery) []transport.Record {
-	return func(r R, at schema.Delivery) []transport.Record { return []transport.Record{convert(r, at)} }
+func single[R any, T transport.Record](record func(R, schema.Delivery) T) func(R, schema.Delivery) []transport.Record {
+	return func(r R, at schema.Delivery) []transport.Record { return []transport.Record{record(r, at)} }
 }
 
 // narrow converts a number that validation has bounded.

@@ -1,7 +1,11 @@
 package natskv
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/publisher"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
@@ -14,24 +18,64 @@ var (
 	ErrNoStore = kv.ErrNoStore
 )
 
-// FieldError is one fault in one resource:
-//
-//	Kind  Kind
-//	Index int    // the resource's place in its list in Resources
-//	ID    string
-//	Field string // such as "rules[2].protocol"; empty for a fault of the resource as a whole
-//	Cause string
-//
-// Its method Path returns the path from the root of the Resources, such as "ports[3].ips[0]".
-type FieldError = schema.FieldError
+// FieldError is one fault in one resource.
+type FieldError struct {
+	Kind Kind
+	// Index is the resource's place in its list in Resources.
+	Index int
+	ID    string
+	// Field is the path from the resource, in JSON names, such as "rules[2].protocol". It is empty if the fault is
+	// in the resource as a whole.
+	Field string
+	Cause string
+}
 
-// ValidationError lists the faults, up to 100, for which a set of resources was refused:
-//
-//	Fields []FieldError
-type ValidationError = schema.ValidationError
+// Path returns the path from the root of the Resources, such as "ports[3].ips[0]".
+func (e FieldError) Path() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s[%d].%s", e.Kind.Plural(), e.Index, e.Field), ".")
+}
 
-// InUseError says that a resource cannot be deleted while others name it:
-//
-//	Ref   Ref
-//	Users []Ref
-type InUseError = schema.InUseError
+// Error implements error.
+func (e FieldError) Error() string {
+	return schema.FieldError{Kind: schema.Kind(e.Kind), ID: e.ID, Field: e.Field, Cause: e.Cause}.Error()
+}
+
+// ValidationError lists the faults, up to 100, for which a set of resources was refused.
+type ValidationError struct {
+	Fields []FieldError
+}
+
+// Error implements error, with a line for each fault.
+func (e *ValidationError) Error() string {
+	return strings.Join(convert(e.Fields, FieldError.Error), "\n")
+}
+
+// InUseError says that a resource cannot be deleted while others name it.
+type InUseError struct {
+	Ref   Ref
+	Users []Ref
+}
+
+// Error implements error.
+func (e *InUseError) Error() string {
+	return (&schema.InUseError{Ref: e.Ref.internal(), Users: convert(e.Users, Ref.internal)}).Error()
+}
+
+// publicError replaces the errors of the internal packages by those that callers can look for.
+func publicError(err error) error {
+	switch e := err.(type) { //nolint:errorlint // What wraps an error must stay around its replacement.
+	case schema.FieldError:
+		return publicFieldError(e)
+	case *schema.ValidationError:
+		return &ValidationError{convert(e.Fields, publicFieldError)}
+	case *schema.InUseError:
+		return &InUseError{publicRef(e.Ref), convert(e.Users, publicRef)}
+	case *publisher.StoppedError:
+		e.Err = publicError(e.Err)
+	}
+	return err
+}
+
+func publicFieldError(e schema.FieldError) FieldError {
+	return FieldError{Kind(e.Kind), e.Index, e.ID, e.Field, e.Cause}
+}

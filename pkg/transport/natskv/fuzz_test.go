@@ -54,12 +54,13 @@ func FuzzStoredValue(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
 		kinds, accepted := catalog(), 0
-		for _, kind := range Kinds() {
-			if r, err := kinds.DecodeCopy(Ref{Kind: kind, ID: "x"}, value); err == nil {
-				r.Records(schema.Delivery{Placement: r.Placement, Bound: func(Ref) schema.Record { return r }})
+		for _, k := range kinds {
+			kind := k.Kind
+			if r, err := kinds.DecodeCopy(schema.Ref{Kind: kind, ID: "x"}, value); err == nil {
+				r.Records(schema.Delivery{Placement: r.Placement, Bound: func(schema.Ref) schema.Record { return r }})
 				accepted++
 			}
-			if shared, err := kinds.DecodeUse(KindNetwork, kind, value); kind != KindPort && (err != nil || shared.Records != nil) {
+			if shared, err := kinds.DecodeUse(schema.KindNetwork, kind, value); kind != schema.KindPort && (err != nil || shared.Records != nil) {
 				t.Errorf("the use of a network by a %s was read as %v, %v", kind, shared, err)
 			}
 		}

@@ -23,7 +23,7 @@ const maxHostNetworks = 256
 func hostKind() kind {
 	return &descriptor[Host]{
 		Descriptor: schema.Descriptor[Host]{
-			Kind:       KindHost,
+			Kind:       schema.Kind(KindHost),
 			ID:         func(h Host) string { return h.ID },
 			DottedID:   true,
 			Check:      checkHost,

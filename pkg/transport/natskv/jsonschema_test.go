@@ -19,7 +19,8 @@ func schemaDocuments() []*shape.Document {
 	resources := &shape.Document{
 		File: "resources.v1.json", Title: "ovsagentd resources, format 1",
 		Description: "A resource file in canonical form. References and uniqueness are checked on apply.",
-		Root:        reflect.TypeFor[Resources](), Defs: schema.TextShapes(),
+		Root:        reflect.TypeFor[Resources](),
+		Defs:        append(schema.TextShapes(), shape.String[Prefix]("prefix", "A prefix, or one address.", "^[0-9A-Fa-f:.]{2,45}(/[0-9]{1,3})?$")),
 	}
 	for _, k := range registry() {
 		resources.Defs = append(resources.Defs, k.defs()...)
@@ -69,7 +70,7 @@ func TestEveryListOfResourcesHasAKind(t *testing.T) {
 	}
 	var all []schema.Resource
 	for _, item := range r.items() {
-		all, plurals = append(all, item.Resource), append(plurals, item.Ref().Kind.Plural())
+		all, plurals = append(all, item.Resource), append(plurals, Kind(item.Ref().Kind).Plural())
 	}
 	if !slices.Equal(slices.Sorted(slices.Values(lists)), slices.Sorted(slices.Values(plurals))) {
 		t.Fatalf("Resources has the lists %v, and the registry the kinds of %v", lists, plurals)

@@ -16,16 +16,16 @@ type Listing struct {
 	Unreadable map[Ref]error `json:"-"`
 }
 
-func listing(tx *store.Txn, refs []Ref) Listing {
+func listing(tx *store.Txn, refs []schema.Ref) Listing {
 	l := Listing{Revisions: map[Ref]uint64{}, Unreadable: map[Ref]error{}}
 	var readable []schema.Resource
 	for _, ref := range refs {
-		if _, twice := l.Revisions[ref]; twice {
+		if _, twice := l.Revisions[publicRef(ref)]; twice {
 			continue
 		}
-		l.Revisions[ref] = tx.Revision(schema.RecordKey(ref))
+		l.Revisions[publicRef(ref)] = tx.Revision(schema.RecordKey(ref))
 		if d := tx.Stored(ref); d.Err != nil {
-			l.Unreadable[ref] = d.Err
+			l.Unreadable[publicRef(ref)] = publicError(d.Err)
 		} else {
 			readable = append(readable, d.Resource)
 		}
@@ -38,6 +38,7 @@ func listing(tx *store.Txn, refs []Ref) Listing {
 func (p *Publisher) Get(ctx context.Context, refs ...Ref) (Listing, error) {
 	var l Listing
 	err := p.store.View(ctx, func(tx *store.Txn, _ schema.Marker) error {
+		refs := convert(refs, Ref.internal)
 		if err := tx.Require(ctx, refs); err != nil {
 			return err
 		}
@@ -54,7 +55,7 @@ func (p *Publisher) List(ctx context.Context, kinds ...Kind) (Listing, error) {
 	}
 	var l Listing
 	err := p.store.View(ctx, func(tx *store.Txn, _ schema.Marker) error {
-		refs, err := tx.All(ctx, kinds...)
+		refs, err := tx.All(ctx, convert(kinds, func(k Kind) schema.Kind { return schema.Kind(k) })...)
 		l = listing(tx, refs)
 		return err
 	})

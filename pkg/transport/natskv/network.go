@@ -54,7 +54,7 @@ const (
 func networkKind() kind {
 	return &descriptor[Network]{
 		Descriptor: schema.Descriptor[Network]{
-			Kind:       KindNetwork,
+			Kind:       schema.Kind(KindNetwork),
 			ID:         func(n Network) string { return n.ID },
 			Check:      checkNetwork,
 			References: func(n Network) []schema.Reference { return schema.Names("qos_policy", KindQoSPolicy, n.QoSPolicy) },
@@ -111,7 +111,7 @@ func checkNetwork(c *schema.Checker, n Network) Network {
 }
 
 func checkSubnet(c *schema.Checker, field string, s Subnet) Subnet {
-	s.CIDR = c.Prefix(field+".cidr", s.CIDR)
+	s.CIDR = prefixCheck(c)(field+".cidr", s.CIDR)
 	sameFamily := func(field string, a netip.Addr) netip.Addr {
 		if a.IsValid() && s.CIDR.IsValid() && a.Is4() != s.CIDR.Addr().Is4() {
 			c.Fail(field, "%s is not of the IP version of %s", a.WithZone(""), s.CIDR)
@@ -124,7 +124,7 @@ func checkSubnet(c *schema.Checker, field string, s Subnet) Subnet {
 	s.DHCP = offOrNil(s.DHCP)
 	s.DNS = schema.Each(c, field+".dns", s.DNS, maxDNS, c.Addr)
 	s.Routes = schema.Each(c, field+".routes", s.Routes, maxRoutes, func(field string, r Route) Route {
-		r.Destination = c.Prefix(field+".destination", r.Destination)
+		r.Destination = prefixCheck(c)(field+".destination", r.Destination)
 		sameFamily(field+".destination", r.Destination.Addr())
 		if !r.NextHop.IsUnspecified() { // 0.0.0.0 makes the destination on-link.
 			r.NextHop = c.Addr(field+".nexthop", r.NextHop)

@@ -50,7 +50,7 @@ func (s *storedPort) Parts() (*Port, *schema.Placement) { return &s.Port, &s.Pla
 func portKind() kind {
 	return &descriptor[Port]{
 		Descriptor: schema.Descriptor[Port]{
-			Kind:       KindPort,
+			Kind:       schema.Kind(KindPort),
 			ID:         func(p Port) string { return p.ID },
 			Check:      checkPort,
 			References: portReferences,
@@ -87,7 +87,7 @@ func checkPort(c *schema.Checker, p Port) Port {
 	p.AllowedAddressPairs = schema.Each(c, "allowed_address_pairs", p.AllowedAddressPairs, maxAddressPairs,
 		func(field string, pair AddressPair) AddressPair {
 			c.UnicastMAC(field+".mac", pair.MAC)
-			return AddressPair{IP: c.Prefix(field+".ip", pair.IP), MAC: pair.MAC}
+			return AddressPair{IP: prefixCheck(c)(field+".ip", pair.IP), MAC: pair.MAC}
 		})
 	p.PortSecurity, p.AdminUp = offOrNil(p.PortSecurity), offOrNil(p.AdminUp)
 	c.OptionalID("qos_policy", p.QoSPolicy)

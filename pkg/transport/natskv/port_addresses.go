@@ -16,16 +16,16 @@ type portAddresses struct {
 	AllowedAddressPairs []AddressPair `json:"allowed_address_pairs,omitempty"`
 }
 
-func portShares() map[Kind]schema.Share[Port] {
-	return map[Kind]schema.Share[Port]{
-		KindNetwork: {
+func portShares() map[schema.Kind]schema.Share[Port] {
+	return map[schema.Kind]schema.Share[Port]{
+		schema.KindNetwork: {
 			Encode: func(p Port, host string) []byte { return kv.Encode(portAddresses{Host: host, MAC: p.MAC, IPs: p.IPs}) },
 			Decode: func(data []byte) (schema.Shared, error) {
 				a, err := decodeAddresses(data)
 				return schema.Shared{Host: a.Host, Records: []transport.Record{transport.Endpoint{MAC: a.MAC, IPs: a.IPs}}}, err
 			},
 		},
-		KindSecurityGroup: {
+		schema.KindSecurityGroup: {
 			Encode: func(p Port, _ string) []byte {
 				return kv.Encode(portAddresses{MAC: p.MAC, IPs: p.IPs, AllowedAddressPairs: p.AllowedAddressPairs})
 			},

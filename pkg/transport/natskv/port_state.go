@@ -34,9 +34,9 @@ type PortState struct {
 
 // String returns the state as a sentence.
 func (s PortState) String() string {
-	text := Ref{Kind: KindPort, ID: s.ID}.String() + " is " + string(s.State)
+	text := schema.Ref{Kind: schema.KindPort, ID: s.ID}.String() + " is " + string(s.State)
 	if s.State == transport.Up && !s.Current {
-		text = Ref{Kind: KindPort, ID: s.ID}.String() + " is not confirmed up"
+		text = schema.Ref{Kind: schema.KindPort, ID: s.ID}.String() + " is not confirmed up"
 	}
 	if s.Reason != "" {
 		text += ": " + s.Reason
@@ -51,7 +51,7 @@ func (p *Publisher) PortStates(ctx context.Context, ids ...string) ([]PortState,
 	err := p.store.View(ctx, func(tx *store.Txn, m schema.Marker) (err error) {
 		refs := portRefs(ids)
 		if len(ids) == 0 {
-			refs, err = tx.All(ctx, KindPort)
+			refs, err = tx.All(ctx, schema.KindPort)
 		} else {
 			err = tx.Require(ctx, refs)
 		}
@@ -63,16 +63,12 @@ func (p *Publisher) PortStates(ctx context.Context, ids ...string) ([]PortState,
 	return states, err
 }
 
-func portRefs(ids []string) []Ref {
-	refs := make([]Ref, len(ids))
-	for i, id := range ids {
-		refs[i] = Ref{Kind: KindPort, ID: id}
-	}
-	return refs
+func portRefs(ids []string) []schema.Ref {
+	return convert(ids, func(id string) schema.Ref { return schema.Ref{Kind: schema.KindPort, ID: id} })
 }
 
 // portStates reads only the status that each port's present host wrote, so a former host's cannot hide it.
-func (p *Publisher) portStates(ctx context.Context, tx *store.Txn, m schema.Marker, refs []Ref) ([]PortState, error) {
+func (p *Publisher) portStates(ctx context.Context, tx *store.Txn, m schema.Marker, refs []schema.Ref) ([]PortState, error) {
 	status, now, err := p.store.OpenStatus(ctx)
 	if err != nil {
 		return nil, err
@@ -127,7 +123,7 @@ func (sr stateReader) report(host, port string) (schema.PortReport, bool) {
 	return r, ok
 }
 
-func (sr stateReader) state(ref Ref) PortState {
+func (sr stateReader) state(ref schema.Ref) PortState {
 	stored := sr.desired.Stored(ref)
 	s := PortState{ID: ref.ID, Host: stored.Host(), State: transport.Down}
 	switch {
@@ -193,6 +189,6 @@ func (sr stateReader) outdatedRevision(host, port string, r schema.PortReport) s
 
 // revisions returns all that a port's report reflects.
 func (sr stateReader) revisions(port string, r schema.PortReport) []schema.UsedRevision {
-	all := append([]schema.UsedRevision{{Ref: Ref{Kind: KindPort, ID: port}, Revision: r.Revision}}, r.Uses...)
+	all := append([]schema.UsedRevision{{Ref: schema.Ref{Kind: schema.KindPort, ID: port}, Revision: r.Revision}}, r.Uses...)
 	return slices.DeleteFunc(all, func(u schema.UsedRevision) bool { return sr.catalog.CheckRef(u.Ref) != nil })
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/publisher"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
 )
 
@@ -76,26 +77,21 @@ type DeleteOptions struct {
 // leaves the store valid; if Apply is cut short, calling it again completes it. If another writer changes one of the
 // resources meanwhile, Apply stops with ErrConflict.
 func (p *Publisher) Apply(ctx context.Context, r Resources, opts ApplyOptions) ([]Change, error) {
-	outcomes, err := p.writes.Apply(ctx, r.items(), opts.IfRevisions, opts.DryRun)
+	ifRevisions := map[schema.Ref]uint64{}
+	for ref, revision := range opts.IfRevisions {
+		ifRevisions[ref.internal()] = revision
+	}
+	outcomes, err := p.writes.Apply(ctx, r.items(), ifRevisions, opts.DryRun)
 	if err == nil && opts.Takeover && !opts.DryRun {
 		err = p.store.TakeOver(ctx)
 	}
-	return changesOf(outcomes), err
+	return convert(outcomes, publicChange), publicError(err)
 }
 
 // Delete removes resources. If one is named by a resource that stays, it removes none and returns an *InUseError.
 func (p *Publisher) Delete(ctx context.Context, refs []Ref, opts DeleteOptions) ([]Change, error) {
-	outcomes, err := p.writes.Delete(ctx, refs, opts.DryRun)
-	return changesOf(outcomes), err
+	outcomes, err := p.writes.Delete(ctx, convert(refs, Ref.internal), opts.DryRun)
+	return convert(outcomes, publicChange), publicError(err)
 }
 
-func changesOf(outcomes []publisher.Outcome) []Change {
-	if outcomes == nil {
-		return nil
-	}
-	changes := make([]Change, len(outcomes))
-	for i, o := range outcomes {
-		changes[i] = Change{o.Ref, Action(o.Action)}
-	}
-	return changes
-}
+func publicChange(o publisher.Outcome) Change { return Change{publicRef(o.Ref), Action(o.Action)} }

@@ -33,7 +33,7 @@ const maxDSCP = 63
 func qosPolicyKind() kind {
 	return &descriptor[QoSPolicy]{
 		Descriptor: schema.Descriptor[QoSPolicy]{
-			Kind:    KindQoSPolicy,
+			Kind:    schema.Kind(KindQoSPolicy),
 			ID:      func(q QoSPolicy) string { return q.ID },
 			Check:   checkQoSPolicy,
 			Scope:   transport.QoSScope,

@@ -6,9 +6,8 @@ package natskv
 
 import "github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 
-// Kind is a kind of resource, spelled as in keys. It is a string type. Its method Plural returns the name of the kind's
-// list in Resources, such as "qos_policies".
-type Kind = schema.Kind
+// Kind is a kind of resource, spelled as in keys.
+type Kind string
 
 // The kinds of resource.
 const (
@@ -21,12 +20,38 @@ const (
 	KindTrunk         Kind = "trunk"
 )
 
-// Ref names one resource by its fields Kind and ID. Its String is as in messages, such as "port web-1".
-type Ref = schema.Ref
+// Plural returns the name of the kind's list in Resources, such as "qos_policies".
+func (k Kind) Plural() string {
+	if k == KindQoSPolicy {
+		return "qos_policies"
+	}
+	return string(k) + "s"
+}
 
-// Prefix is an address range: a struct that embeds a netip.Prefix. In text, a bare address is the range that holds it
-// alone.
-type Prefix = schema.Prefix
+// Ref names one resource.
+type Ref struct {
+	Kind Kind   `json:"kind"`
+	ID   string `json:"id"`
+}
+
+// String returns the reference as messages name it, such as "port web-1".
+func (r Ref) String() string { return r.internal().String() }
+
+func (r Ref) internal() schema.Ref { return schema.Ref{Kind: schema.Kind(r.Kind), ID: r.ID} }
+
+func publicRef(r schema.Ref) Ref { return Ref{Kind: Kind(r.Kind), ID: r.ID} }
+
+// convert applies f to each entry of a list.
+func convert[From, To any](list []From, f func(From) To) []To {
+	if list == nil {
+		return nil
+	}
+	out := make([]To, len(list))
+	for i, entry := range list {
+		out[i] = f(entry)
+	}
+	return out
+}
 
 // Resources is a set of resources, as a resource file holds them.
 type Resources struct {
@@ -54,21 +79,11 @@ func registry() []kind {
 }
 
 // Kinds lists every kind, each after those that it can name.
-func Kinds() []Kind {
-	var kinds []Kind
-	for _, t := range catalog() {
-		kinds = append(kinds, t.Kind)
-	}
-	return kinds
-}
+func Kinds() []Kind { return convert(catalog(), func(t schema.Type) Kind { return Kind(t.Kind) }) }
 
 // Refs names every resource of r, in the order of Kinds.
 func (r Resources) Refs() []Ref {
-	var refs []Ref
-	for _, it := range r.items() {
-		refs = append(refs, it.Ref())
-	}
-	return refs
+	return convert(r.items(), func(it schema.Item) Ref { return publicRef(it.Ref()) })
 }
 
 // items flattens r in the order of Kinds.

@@ -77,7 +77,7 @@ func checkRule(c *schema.Checker, field string, r Rule) Rule {
 		c.Fail(field+".remote_group", oneRemote)
 	}
 	if r.RemoteIPPrefix != (Prefix{}) {
-		r.RemoteIPPrefix = c.Prefix(field+".remote_ip_prefix", r.RemoteIPPrefix)
+		r.RemoteIPPrefix = prefixCheck(c)(field+".remote_ip_prefix", r.RemoteIPPrefix)
 	}
 	r.Ethertype = checkEthertype(c, field, r, protocol)
 	return r

@@ -26,7 +26,7 @@ const (
 func securityGroupKind() kind {
 	return &descriptor[SecurityGroup]{
 		Descriptor: schema.Descriptor[SecurityGroup]{
-			Kind:       KindSecurityGroup,
+			Kind:       schema.Kind(KindSecurityGroup),
 			ID:         func(g SecurityGroup) string { return g.ID },
 			Check:      checkSecurityGroup,
 			References: remoteReferences,
@@ -47,11 +47,11 @@ func securityGroupKind() kind {
 func checkSecurityGroup(c *schema.Checker, g SecurityGroup) SecurityGroup {
 	g.Stateful = offOrNil(g.Stateful)
 	g.Rules = schema.Each(c, "rules", g.Rules, maxRules, func(field string, r Rule) Rule { return checkRule(c, field, r) })
-	remotes := map[Ref]bool{}
+	remotes := map[schema.Ref]bool{}
 	for _, u := range remoteReferences(g) {
 		remotes[u.To] = true
 	}
-	delete(remotes, Ref{Kind: KindSecurityGroup, ID: g.ID})
+	delete(remotes, schema.Ref{Kind: schema.KindSecurityGroup, ID: g.ID})
 	if len(remotes) > maxRemotes {
 		c.Fail("rules", "name %d other groups; the limit is %d", len(remotes), maxRemotes)
 	}

@@ -20,7 +20,7 @@ func (r Resources) Tables() []Table {
 	var tables []Table
 	for field := range reflect.TypeFor[Resources]().Fields() {
 		list, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		i := slices.IndexFunc(kinds, func(k kind) bool { return k.Type().Kind.Plural() == list })
+		i := slices.IndexFunc(kinds, func(k kind) bool { return Kind(k.Type().Kind).Plural() == list })
 		tables = append(tables, kinds[i].table(&r))
 	}
 	return tables

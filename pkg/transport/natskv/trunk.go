@@ -35,12 +35,12 @@ func (s *storedTrunk) Parts() (*Trunk, *schema.Placement) { return &s.Trunk, &s.
 func trunkKind() kind {
 	return &descriptor[Trunk]{
 		Descriptor: schema.Descriptor[Trunk]{
-			Kind:       KindTrunk,
+			Kind:       schema.Kind(KindTrunk),
 			ID:         func(t Trunk) string { return t.ID },
 			Check:      checkTrunk,
 			References: trunkReferences,
 			Binding: &schema.Binding[Trunk]{
-				Follows: KindPort,
+				Follows: schema.Kind(KindPort),
 				Leader:  func(t Trunk) string { return t.Port },
 				Stored:  func() schema.Placed[Trunk] { return new(storedTrunk) },
 			},
@@ -76,7 +76,7 @@ func checkTrunk(c *schema.Checker, t Trunk) Trunk {
 func toTrunk(t Trunk, at schema.Delivery) transport.Trunk {
 	out := transport.Trunk{ID: t.ID, Revision: at.Revision, Parent: t.Port}
 	for _, s := range t.Subports {
-		record := at.Bound(Ref{Kind: KindPort, ID: s.Port})
+		record := at.Bound(schema.Ref{Kind: schema.KindPort, ID: s.Port})
 		if port, ok := schema.As[Port](record.Resource); ok && record.Parent == t.Port {
 			out.Subports = append(out.Subports, transport.Subport{Port: s.Port, VLAN: narrow[uint16](s.VLAN), MAC: port.MAC})
 		}

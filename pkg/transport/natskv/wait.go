@@ -49,7 +49,7 @@ func (p *Publisher) Wait(ctx context.Context, ids ...string) error {
 		}
 		notUp, refs = states, refs[:0]
 		for _, s := range states {
-			refs = append(refs, Ref{Kind: KindPort, ID: s.ID})
+			refs = append(refs, schema.Ref{Kind: schema.KindPort, ID: s.ID})
 		}
 		select {
 		case <-hints:
@@ -62,7 +62,7 @@ func (p *Publisher) Wait(ctx context.Context, ids ...string) error {
 	return nil
 }
 
-func (p *Publisher) notUp(ctx context.Context, refs []Ref) ([]PortState, error) {
+func (p *Publisher) notUp(ctx context.Context, refs []schema.Ref) ([]PortState, error) {
 	var states []PortState
 	err := p.store.View(ctx, func(tx *store.Txn, m schema.Marker) (err error) {
 		if err = tx.LoadRecords(ctx, refs); err == nil {

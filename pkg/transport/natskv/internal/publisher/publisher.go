@@ -82,7 +82,7 @@ func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(c
 	for finished := false; !finished; finished = dryRun || j.done == len(j.targets) {
 		if err := kv.Retry(ctx, w.advance); err != nil {
 			if j.done > 0 {
-				err = fmt.Errorf("stopped after %d of %d resources; run it again for the rest: %w", j.done, len(j.targets), err)
+				err = &StoppedError{j.done, len(j.targets), err}
 			}
 			return nil, err
 		}
@@ -92,3 +92,17 @@ func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(c
 	}
 	return outcomes, nil
 }
+
+// StoppedError says that a job failed after some of its batches were stored.
+type StoppedError struct {
+	Done, Total int
+	Err         error
+}
+
+// Error implements error.
+func (e *StoppedError) Error() string {
+	return fmt.Sprintf("stopped after %d of %d resources; run it again for the rest: %v", e.Done, e.Total, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *StoppedError) Unwrap() error { return e.Err }

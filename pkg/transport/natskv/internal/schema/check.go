@@ -130,13 +130,13 @@ func (c *Checker) Addr(field string, a netip.Addr) netip.Addr {
 }
 
 // Prefix checks a required prefix, and returns it without host bits.
-func (c *Checker) Prefix(field string, p Prefix) Prefix {
+func (c *Checker) Prefix(field string, p netip.Prefix) netip.Prefix {
 	if !p.IsValid() {
 		c.Fail(field, causeNotGiven)
 	} else if p.Addr().Is4In6() {
 		c.Fail(field, "%s is an IPv4 range in IPv6 form; write it as IPv4", p)
 	}
-	return Prefix{p.Masked()}
+	return p.Masked()
 }
 
 // UnicastMAC refuses a group address.

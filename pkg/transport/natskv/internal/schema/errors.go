@@ -12,21 +12,12 @@ var (
 	ErrConflict = errors.New("changed by another writer")
 )
 
-// FieldError is one fault in one resource.
+// FieldError is natskv.FieldError, which documents it.
 type FieldError struct {
-	Kind Kind
-	// Index is the resource's place in its list in Resources.
-	Index int
-	ID    string
-	// Field is the path from the resource, in JSON names, such as "rules[2].protocol". It is empty if the fault is
-	// in the resource as a whole.
-	Field string
-	Cause string
-}
-
-// Path returns the path from the root of the Resources, such as "ports[3].ips[0]".
-func (e FieldError) Path() string {
-	return strings.TrimSuffix(fmt.Sprintf("%s[%d].%s", e.Kind.Plural(), e.Index, e.Field), ".")
+	Kind         Kind
+	Index        int
+	ID           string
+	Field, Cause string
 }
 
 // Error implements error.
@@ -42,14 +33,8 @@ type ValidationError struct {
 	Fields []FieldError
 }
 
-// Error implements error, with a line for each fault.
-func (e *ValidationError) Error() string {
-	lines := make([]string, len(e.Fields))
-	for i, f := range e.Fields {
-		lines[i] = f.Error()
-	}
-	return strings.Join(lines, "\n")
-}
+// Error implements error.
+func (e *ValidationError) Error() string { return fmt.Sprint(e.Fields) }
 
 // InUseError says that a resource cannot be deleted while others name it.
 type InUseError struct {

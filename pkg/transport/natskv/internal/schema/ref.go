@@ -2,8 +2,6 @@
 // kind of resource describes itself. The kinds are declared beside their public types, in package natskv. It does no I/O.
 package schema
 
-import "strings"
-
 // Kind is a kind of resource, spelled as in keys.
 type Kind string
 
@@ -14,14 +12,6 @@ const (
 	KindHost          Kind = "host"
 	KindPort          Kind = "port"
 )
-
-// Plural returns the name of the kind's list in Resources, such as "qos_policies".
-func (k Kind) Plural() string {
-	if stem, ok := strings.CutSuffix(string(k), "cy"); ok {
-		return stem + "cies"
-	}
-	return string(k) + "s"
-}
 
 // Ref names one resource.
 type Ref struct {
@@ -39,15 +29,15 @@ type Reference struct {
 }
 
 // Names returns the reference that an optional field makes: none if it is empty.
-func Names(field string, kind Kind, id string) []Reference {
+func Names[K ~string](field string, kind K, id string) []Reference {
 	if id == "" {
 		return nil
 	}
-	return []Reference{{Ref{kind, id}, field}}
+	return []Reference{{Ref{Kind(kind), id}, field}}
 }
 
 // NamesEach returns the references that a list of ids makes.
-func NamesEach(field string, kind Kind, ids []string) []Reference {
+func NamesEach[K ~string](field string, kind K, ids []string) []Reference {
 	var all []Reference
 	for i, id := range ids {
 		all = append(all, Names(Element(field, i), kind, id)...)

@@ -15,7 +15,6 @@ func TextShapes() []shape.Def {
 		shape.String[string]("name", "A host or physical network name.", fmt.Sprintf("^[A-Za-z0-9_.-]{1,%d}$", MaxNameLength)),
 		shape.String[transport.MAC]("mac", "A unicast MAC address.", "^[0-9A-Fa-f][02468ACEace]([:-][0-9A-Fa-f]{2}){5}$"),
 		shape.String[netip.Addr]("address", "An IPv4 or IPv6 address.", "^[0-9A-Fa-f:.]{2,45}$"),
-		shape.String[Prefix]("prefix", "A prefix, or one address.", "^[0-9A-Fa-f:.]{2,45}(/[0-9]{1,3})?$"),
 	}
 }
 

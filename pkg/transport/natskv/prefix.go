@@ -1,9 +1,11 @@
-package schema
+package natskv
 
 import (
 	"fmt"
 	"net/netip"
 	"strings"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
 // Prefix is an address range. In text, a bare address is the range that holds it alone.
@@ -24,4 +26,9 @@ func (p *Prefix) UnmarshalText(text []byte) error {
 	}
 	p.Prefix = prefix
 	return nil
+}
+
+// prefixCheck returns the check of a required prefix, in the form that schema.Each takes.
+func prefixCheck(c *schema.Checker) func(string, Prefix) Prefix {
+	return func(field string, p Prefix) Prefix { return Prefix{c.Prefix(field, p.Prefix)} }
 }
