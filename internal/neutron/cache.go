@@ -7,37 +7,37 @@ type entry struct {
 	object  object
 	holders []*answer
 	// pushedAt is its last push, changedAt its last new revision, and pulledAt the start of the last pull to give it.
-	pushedAt, changedAt, pulledAt tick
+	pushedAt, changedAt, pulledAt logicalTime
 }
 
 // cache holds the objects that some query covers, in the newest revision that any push or pull has shown.
 type cache struct {
 	host    string
-	clock   tick
+	clock   logicalTime
 	entries map[ref]*entry
 	answers map[query]*answer
-	// opened counts the answers of each kind.
-	opened  [queryKinds]int
-	history history
+	// openAnswers counts the answers of each kind.
+	openAnswers [queryKinds]int
+	history     history
 
 	// due holds the answers that need a pull which has not begun.
 	due map[*answer]struct{}
-	// gapAt is when pushes last may have been lost, and stale counts the answers not pulled since.
-	gapAt tick
-	stale int
+	// resyncAt is when pushes last may have been lost, and stale counts the answers not pulled since.
+	resyncAt     logicalTime
+	staleAnswers int
 
-	// changed is told of each object that enters, changes in or leaves an answer.
-	changed func(*answer, ref)
+	// onChange is told of each object that enters, changes in or leaves an answer.
+	onChange func(*answer, ref)
 }
 
 func newCache(host string, changed func(*answer, ref)) *cache {
 	return &cache{
-		host: host, changed: changed,
+		host: host, onChange: changed,
 		entries: map[ref]*entry{}, answers: map[query]*answer{}, due: map[*answer]struct{}{},
 	}
 }
 
-func (c *cache) now() tick {
+func (c *cache) now() logicalTime {
 	c.clock++
 	return c.clock
 }
@@ -49,11 +49,11 @@ func (c *cache) open(q query) *answer {
 	}
 	a := &answer{query: q, objects: map[ref]object{}, readers: map[*view]struct{}{}, openedAt: c.now()}
 	c.answers[q] = a
-	c.opened[q.kind]++
+	c.openAnswers[q.kind]++
 	if e := c.entries[ref{resPort, q.id}]; q.kind == portByID && e != nil {
 		e.holders = append(e.holders, a)
-		a.objects[e.object.head().ref] = e.object
-		if a.known = c.current(e); a.known {
+		a.objects[e.object.metadata().ref] = e.object
+		if a.known = c.isCurrent(e); a.known {
 			return a
 		}
 	}
@@ -61,11 +61,11 @@ func (c *cache) open(q query) *answer {
 	return a
 }
 
-// current reports whether a held port can stand in for a pull. A push may have waited in a queue since before the
+// isCurrent reports whether a held port can stand in for a pull. A push may have waited in a queue since before the
 // last gap, or since an earlier run, so pushes count only once this host's ports have been pulled.
-func (c *cache) current(e *entry) bool {
+func (c *cache) isCurrent(e *entry) bool {
 	local := c.answers[query{kind: portsOfHost}]
-	return e.pulledAt > c.gapAt || e.pushedAt > c.gapAt && local.known && !local.stale
+	return e.pulledAt > c.resyncAt || e.pushedAt > c.resyncAt && local.known && !local.stale
 }
 
 // close forgets an answer that nothing reads any more.
@@ -78,7 +78,7 @@ func (c *cache) close(a *answer) {
 	}
 	c.setStale(a, false)
 	delete(c.answers, a.query)
-	c.opened[a.kind]--
+	c.openAnswers[a.kind]--
 	delete(c.due, a)
 }
 
@@ -93,9 +93,9 @@ func (c *cache) release(a *answer, r ref) {
 func (c *cache) setStale(a *answer, stale bool) {
 	switch {
 	case stale && !a.stale:
-		c.stale++
+		c.staleAnswers++
 	case !stale && a.stale:
-		c.stale--
+		c.staleAnswers--
 	}
 	a.stale = stale
 }
@@ -107,8 +107,8 @@ func (c *cache) refetch(q query) {
 	}
 }
 
-// doubt pulls again whatever holds r.
-func (c *cache) doubt(r ref) {
+// refetchHolders pulls again whatever holds r.
+func (c *cache) refetchHolders(r ref) {
 	if e := c.entries[r]; e != nil {
 		for _, a := range e.holders {
 			c.due[a] = struct{}{}
@@ -116,37 +116,37 @@ func (c *cache) doubt(r ref) {
 	}
 }
 
-// gap notes that pushes may have been lost, and pulls everything again.
-func (c *cache) gap() {
-	c.gapAt = c.now()
+// resync notes that pushes may have been lost, and pulls everything again.
+func (c *cache) resync() {
+	c.resyncAt = c.now()
 	for _, a := range c.answers {
-		a.retry, a.limit = backoff{}, 0
+		a.retry, a.batchLimit = retryState{}, 0
 		c.setStale(a, a.known)
 		c.due[a] = struct{}{}
 	}
 }
 
-// push applies an object from a push and reports whether it was news. An equal revision is: some changes keep it.
-func (c *cache) push(o object) bool {
-	h := o.head()
+// applyPush applies an object from a push and reports whether it was news. An equal revision is: some changes keep it.
+func (c *cache) applyPush(o object) bool {
+	h := o.metadata()
 	last, _ := c.history.get(h.ref)
 	if e := c.entries[h.ref]; e != nil {
-		last.revision = max(last.revision, e.object.head().revision)
+		last.revision = max(last.revision, e.object.metadata().revision)
 	}
 	if last.deleted || h.revision < last.revision {
 		return false
 	}
 	at := c.now()
-	c.history.put(h.ref, sighting{revision: h.revision, at: at})
+	c.history.put(h.ref, lastSeen{revision: h.revision, at: at})
 	if e := c.store(o); e != nil {
 		e.pushedAt = at
 	}
 	return true
 }
 
-// remove applies a deletion. With forever, the id is one that the server never uses again.
-func (c *cache) remove(r ref, forever bool) {
-	c.history.put(r, sighting{at: c.now(), deleted: forever})
+// applyDeletion applies a deletion. With forever, the id is one that the server never uses again.
+func (c *cache) applyDeletion(r ref, forever bool) {
+	c.history.put(r, lastSeen{at: c.now(), deleted: forever})
 	c.drop(r)
 }
 
@@ -154,17 +154,17 @@ func (c *cache) drop(r ref) {
 	if e := c.entries[r]; e != nil {
 		for _, a := range slices.Clone(e.holders) {
 			c.release(a, r)
-			c.changed(a, r)
+			c.onChange(a, r)
 		}
 	}
 }
 
 // store files o under exactly the open queries that it matches, and returns its entry if there are any.
 func (c *cache) store(o object) *entry {
-	r := o.head().ref
+	r := o.metadata().ref
 	if p, ok := o.(*port); ok {
 		held, _ := c.port(p.id)
-		o = p.succeeding(held)
+		o = p.mergedWith(held)
 	}
 	var holders []*answer
 	for _, q := range o.queries(c.host) {
@@ -181,30 +181,30 @@ func (c *cache) store(o object) *entry {
 		e = &entry{}
 		c.entries[r] = e
 	}
-	if e.object == nil || e.object.head().revision != o.head().revision {
+	if e.object == nil || e.object.metadata().revision != o.metadata().revision {
 		e.changedAt = c.now()
 	}
 	for _, a := range e.holders {
 		if !slices.Contains(holders, a) {
 			delete(a.objects, r)
-			c.changed(a, r)
+			c.onChange(a, r)
 		}
 	}
 	e.object, e.holders = o, holders
 	for _, a := range holders {
 		a.objects[r] = o
-		c.changed(a, r)
+		c.onChange(a, r)
 	}
 	return e
 }
 
-// settle applies the result of a pull for answers that began at the given time, after the last gap. What was
+// applyPull applies the result of a pull for answers that began at the given time, after the last gap. What was
 // learned since then wins.
-func (c *cache) settle(answers []*answer, began tick, objects []object) {
+func (c *cache) applyPull(answers []*answer, began logicalTime, objects []object) {
 	found := make(map[ref]bool, len(objects))
 	for _, o := range objects {
-		found[o.head().ref] = true
-		c.pulled(o, began)
+		found[o.metadata().ref] = true
+		c.applyPulled(o, began)
 	}
 	for _, a := range answers {
 		if c.answers[a.query] != a {
@@ -212,53 +212,53 @@ func (c *cache) settle(answers []*answer, began tick, objects []object) {
 		}
 		for r := range a.objects {
 			if e := c.entries[r]; !found[r] && max(e.pushedAt, e.pulledAt) < began {
-				c.missing(a, e, began)
+				c.applyAbsence(a, e, began)
 			}
 		}
-		a.known, a.asOf = true, began
+		a.known, a.pulledAt = true, began
 		c.setStale(a, false)
 	}
 }
 
-func (c *cache) pulled(o object, began tick) {
-	h := o.head()
+func (c *cache) applyPulled(o object, began logicalTime) {
+	h := o.metadata()
 	last, _ := c.history.get(h.ref)
 	e := c.entries[h.ref]
 	if last.deleted && last.at > began {
 		return
 	}
 	switch {
-	case last.at > began && h.revision <= last.revision && (e == nil || e.object.head().revision < last.revision):
+	case last.at > began && h.revision <= last.revision && (e == nil || e.object.metadata().revision < last.revision):
 		if last.inferred && h.revision == last.revision {
 			break // This is the change that an absence pointed to.
 		}
 		return
 	case e == nil:
-	case h.revision < e.object.head().revision,
-		h.revision == e.object.head().revision && max(e.pushedAt, e.pulledAt) > began:
+	case h.revision < e.object.metadata().revision,
+		h.revision == e.object.metadata().revision && max(e.pushedAt, e.pulledAt) > began:
 		o = e.object // The held object may still have to join the answer that was pulled.
 	}
 	if e = c.store(o); e != nil {
 		e.pulledAt = max(e.pulledAt, began)
 	}
 	if last.at < began {
-		c.history.put(h.ref, sighting{revision: o.head().revision, at: began})
+		c.history.put(h.ref, lastSeen{revision: o.metadata().revision, at: began})
 	}
 }
 
-// missing takes an object out of an answer whose pull lacked it. It has changed or gone, so a message that still
+// applyAbsence takes an object out of an answer whose pull lacked it. It has changed or gone, so a message that still
 // carries the held revision is old. Only a later pull can bring that revision back.
-func (c *cache) missing(a *answer, e *entry, began tick) {
-	h := e.object.head()
+func (c *cache) applyAbsence(a *answer, e *entry, began logicalTime) {
+	h := e.object.metadata()
 	if h.resource != resTunnel {
-		c.history.put(h.ref, sighting{revision: h.revision + 1, at: began, inferred: true})
+		c.history.put(h.ref, lastSeen{revision: h.revision + 1, at: began, inferred: true})
 	}
 	if a.kind == portByID {
 		c.drop(h.ref)
 		return
 	}
 	c.release(a, h.ref)
-	c.changed(a, h.ref)
+	c.onChange(a, h.ref)
 }
 
 // port returns the held port of that id, or nils.

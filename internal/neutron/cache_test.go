@@ -92,12 +92,12 @@ func TestGapIsFollowedByAPullThatFindsDeletions(t *testing.T) {
 	group, members := w.known(transport.GroupScope, recordedGroup), w.known(transport.MembersScope, recordedGroup)
 	wantEqual(t, w.fresh(), true)
 
-	w.gap()
+	w.resync()
 	tooEarly := w.hold()
 	w.erase(local)
 	w.erase(remote)
 	w.save(g.next(fields{"rules": []wire{}}))
-	w.gap()
+	w.resync()
 	tooEarly()
 	wantEqual(t, w.fresh(), false)
 	w.wantKeys(port, "p10")
@@ -119,9 +119,9 @@ func TestNothingIsPulledOrDeliveredWhileTheServerIsDown(t *testing.T) {
 		wantEqual(t, []any{len(pulls), pulls[0].kind}, []any{1, serverAlive})
 		w.pullFailed(pulls[0], failure{at: w.clock})
 		w.flush()
-		clock := alarm{now: w.clock}
+		clock := timer{now: w.clock}
 		wantEqual(t, len(w.nextPulls(&clock)), 0)
-		wantEqual(t, clock.at.After(w.clock), true)
+		wantEqual(t, clock.wakeAt.After(w.clock), true)
 	}
 	wantEqual(t, port.known, false)
 }
@@ -212,11 +212,11 @@ func TestMemoryIsBounded(t *testing.T) {
 		w.known(kind, id).stop()
 	}
 	for i := range 5 * historySize {
-		w.cache.remove(ref{resPort, strconv.Itoa(i)}, true)
+		w.cache.applyDeletion(ref{resPort, strconv.Itoa(i)}, true)
 	}
-	wantEqual(t, len(w.cache.entries)+len(w.views)+len(w.announced)+len(w.parents)+len(w.subports), 0)
+	wantEqual(t, len(w.cache.entries)+len(w.views)+len(w.fdbs)+len(w.parents)+len(w.subports), 0)
 	wantEqual(t, len(w.cache.answers), 2)
-	if n := len(w.cache.history.young) + len(w.cache.history.old); n > 2*historySize {
+	if n := len(w.cache.history.current) + len(w.cache.history.previous); n > 2*historySize {
 		t.Errorf("%d ids are remembered", n)
 	}
 }
@@ -288,7 +288,7 @@ func TestAnyHistoryEndsLikeAFreshStart(t *testing.T) {
 			"reply":  func(*rapid.T) { take(&replies, false) },
 			"settle": func(*rapid.T) { w.settle() },
 			"push":   func(t *rapid.T) { take(&pushes, rapid.Bool().Draw(t, "repeat")) },
-			"gap":    func(*rapid.T) { pushes = nil; w.gap() },
+			"gap":    func(*rapid.T) { pushes = nil; w.resync() },
 		})
 		for len(pushes)+len(replies) > 0 {
 			take(&pushes, false)

@@ -60,45 +60,45 @@ func decodePushed(r resource, deleted bool, raw json.RawMessage) (event, error) 
 		if err != nil {
 			return nil, err
 		}
-		return func(m *model) { m.cache.remove(id, true) }, nil
+		return func(m *model) { m.cache.applyDeletion(id, true) }, nil
 	}
 	objects, err := decodeObject(r, raw)
 	if err != nil {
 		// Something changed, and a pull may say what.
 		id, _ := decodeRef(r, raw)
-		return func(m *model) { m.cache.doubt(id) }, err
+		return func(m *model) { m.cache.refetchHolders(id) }, err
 	}
 	for _, o := range objects {
-		if h := o.head(); h.problem != "" {
+		if h := o.metadata(); h.problem != "" {
 			// One odd message must not close a port. If a pull says the same, it is the truth.
-			return func(m *model) { m.doubtPushed(o) }, fmt.Errorf("%s %.40q: %s", h.resource, h.id, h.problem)
+			return func(m *model) { m.confirmByPull(o) }, fmt.Errorf("%s %.40q: %s", h.resource, h.id, h.problem)
 		}
 	}
-	return func(m *model) { m.pushed(objects) }, nil
+	return func(m *model) { m.applyPush(objects) }, nil
 }
 
-// pushed applies an object and the parts that came inside it.
-func (m *model) pushed(objects []object) {
+// applyPush applies an object and the parts that came inside it.
+func (m *model) applyPush(objects []object) {
 	switch o := objects[0].(type) {
 	case *trunk:
-		m.doubtPushed(o) // SubPort pushes may have overtaken it.
+		m.confirmByPull(o) // SubPort pushes may have overtaken it.
 		return
 	case *port:
 		if l, _ := o.levelOn(m.host); l.problem != "" && o.wirableOn(m.host) {
-			m.doubtPushed(o) // It would close the port, so it takes a pull, like any other problem.
+			m.confirmByPull(o) // It would close the port, so it takes a pull, like any other problem.
 			return
 		}
 	}
-	if m.cache.push(objects[0]) {
+	if m.cache.applyPush(objects[0]) {
 		for _, part := range objects[1:] {
-			m.cache.push(part)
+			m.cache.applyPush(part)
 		}
 	}
 }
 
-// doubtPushed pulls whatever holds o or would hold it.
-func (m *model) doubtPushed(o object) {
-	m.cache.doubt(o.head().ref)
+// confirmByPull pulls whatever holds o or would hold it.
+func (m *model) confirmByPull(o object) {
+	m.cache.refetchHolders(o.metadata().ref)
 	for _, q := range o.queries(m.host) {
 		m.cache.refetch(q)
 	}
@@ -159,7 +159,7 @@ func decodeDVRUpdate(raw json.RawMessage) (event, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(m *model) { m.cache.push(macs) }, nil
+	return func(m *model) { m.cache.applyPush(macs) }, nil
 }
 
 // fdbEvents returns an event for each pair of MAC and IP address of one peer.
@@ -223,8 +223,8 @@ func decodeFDBUpdate(raw json.RawMessage) (event, error) {
 	var events []event
 	for network, peers := range args.Entries.Networks {
 		for peer, change := range peers {
-			before, badBefore := fdbEvents(network, peer, change.Before, (*model).withdraw)
-			after, badAfter := fdbEvents(network, peer, change.After, (*model).announce)
+			before, badBefore := fdbEvents(network, peer, change.Before, (*model).removeFDBEntry)
+			after, badAfter := fdbEvents(network, peer, change.After, (*model).addFDBEntry)
 			if err := cmp.Or(badBefore, badAfter); err != nil {
 				return nil, err
 			}
@@ -236,9 +236,9 @@ func decodeFDBUpdate(raw json.RawMessage) (event, error) {
 
 // marker follows l2population's table through this host's queue.
 type marker struct {
-	Instance string `json:"instance"`
-	Network  string `json:"network"`
-	Began    tick   `json:"began"`
+	Instance string      `json:"instance"`
+	Network  string      `json:"network"`
+	Began    logicalTime `json:"began"`
 }
 
 func markerDecoder(instance string) decoder {

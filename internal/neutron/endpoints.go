@@ -15,23 +15,23 @@ import (
 // nothing if the table is empty. So after that answer the transport casts a marker to the same queue. Once the marker
 // is back, the table has arrived, and entries older than the report are out of date.
 
-// announcements is what l2population has said about one network.
-type announcements struct {
-	floods map[netip.Addr]tick
-	macs   map[transport.MAC]announcedMAC
-	// placed has the MACs of the ports whose place is known without it, by port and as a set.
-	placed     map[string]transport.MAC
-	placedMACs map[transport.MAC]struct{}
-	// since is when the watch began, and complete says that the marker of a later report has come back, or that none
+// fdb is what l2population has said about one network.
+type fdb struct {
+	floods map[netip.Addr]logicalTime
+	macs   map[transport.MAC]fdbMAC
+	// located has the MACs of the ports whose place is known without it, by port and as a set.
+	located     map[string]transport.MAC
+	locatedMACs map[transport.MAC]struct{}
+	// watchedAt is when the watch began, and complete says that the marker of a later report has come back, or that none
 	// can be expected.
-	since    tick
-	complete bool
+	watchedAt logicalTime
+	complete  bool
 }
 
-type announcedMAC struct {
+type fdbMAC struct {
 	peer netip.Addr
 	ips  []netip.Addr
-	at   tick
+	at   logicalTime
 }
 
 // fdbEntry is one entry of an l2population message. A zero MAC stands for the peer's place in the flood list.
@@ -54,23 +54,23 @@ func (m *model) endpointRecords(v *view) []transport.Record {
 	}
 	if !m.l2pop {
 		var kinds []transport.NetworkType
-		if n, ok := first[*network](m.need(v, query{networkByID, id})); ok {
+		if n, ok := first[*network](m.require(v, query{networkByID, id})); ok {
 			for _, s := range n.segments {
 				kinds = append(kinds, s.Type)
 			}
 		}
 		return m.mesh(v, kinds)
 	}
-	if m.announced[id] == nil {
-		m.announced[id] = &announcements{
-			since:  m.cache.now(),
-			floods: map[netip.Addr]tick{}, macs: map[transport.MAC]announcedMAC{},
-			placed: map[string]transport.MAC{}, placedMACs: map[transport.MAC]struct{}{},
+	if m.fdbs[id] == nil {
+		m.fdbs[id] = &fdb{
+			watchedAt: m.cache.now(),
+			floods:    map[netip.Addr]logicalTime{}, macs: map[transport.MAC]fdbMAC{},
+			located: map[string]transport.MAC{}, locatedMACs: map[transport.MAC]struct{}{},
 		}
-		m.reports.askForTable(id, m.cache.now())
+		m.reports.requestRefresh(id, m.cache.now())
 	}
-	m.need(v, query{kind: tunnelsOfCloud})
-	v.list = m.need(v, query{portsOfNetwork, id})
+	m.require(v, query{kind: tunnelsOfCloud})
+	v.ports = m.require(v, query{portsOfNetwork, id})
 	return nil
 }
 
@@ -87,8 +87,8 @@ func (m *model) endpointsOf(v *view, p *port) []transport.Record {
 		addr, ok := m.peerOf(host)
 		if !ok {
 			placed = placed && i > 0
-			if p.status == statusActive && !m.announced[p.network].complete {
-				v.awaited[p.ref] = struct{}{}
+			if p.status == statusActive && !m.fdbs[p.network].complete {
+				v.unlocated[p.ref] = struct{}{}
 			}
 			continue
 		}
@@ -105,7 +105,7 @@ func (m *model) endpointsOf(v *view, p *port) []transport.Record {
 		}
 	}
 	if placed {
-		m.place(v, p)
+		m.markLocated(v, p)
 	}
 	return records
 }
@@ -116,16 +116,16 @@ func (m *model) hostsOf(v *view, p *port) (hosts []string, single bool) {
 		return nil, false
 	}
 	if p.owner == ownerDVR {
-		for host := range p.replicas {
+		for host := range p.distributedStatus {
 			hosts = append(hosts, host)
 		}
 		slices.Sort(hosts)
 		return hosts, false
 	}
 	hosts = []string{p.host}
-	if p.mayBeReplicated() && p.device != "" {
+	if p.mayBeHARouterPort() && p.device != "" {
 		// A failover moves the MAC before the server hears of it, so the switch has to learn where it is.
-		if replicas := all[*port](m.need(v, query{replicasOfRouter, p.device})); len(replicas) > 0 {
+		if replicas := all[*port](m.require(v, query{haPortsOfRouter, p.device})); len(replicas) > 0 {
 			for _, replica := range replicas {
 				hosts = append(hosts, replica.host)
 			}
@@ -138,52 +138,52 @@ func (m *model) hostsOf(v *view, p *port) (hosts []string, single bool) {
 	return hosts, true
 }
 
-// place lets the port, and no longer l2population, say where its MAC is.
-func (m *model) place(v *view, p *port) {
-	a := m.announced[p.network]
-	a.placed[p.id], a.placedMACs[p.mac] = p.mac, struct{}{}
+// markLocated lets the port, and no longer l2population, say where its MAC is.
+func (m *model) markLocated(v *view, p *port) {
+	a := m.fdbs[p.network]
+	a.located[p.id], a.locatedMACs[p.mac] = p.mac, struct{}{}
 	a.forgetMAC(v, p.mac)
 }
 
-// unplace undoes what endpointsOf noted about a port.
-func (m *model) unplace(v *view, r ref) {
-	delete(v.awaited, r)
-	if a := m.announced[v.scope.ID]; a != nil && v.scope.Kind == transport.EndpointsScope {
-		delete(a.placedMACs, a.placed[r.id])
-		delete(a.placed, r.id)
+// forgetLocation undoes what endpointsOf noted about a port.
+func (m *model) forgetLocation(v *view, r ref) {
+	delete(v.unlocated, r)
+	if a := m.fdbs[v.scope.ID]; a != nil && v.scope.Kind == transport.EndpointsScope {
+		delete(a.locatedMACs, a.located[r.id])
+		delete(a.located, r.id)
 	}
 }
 
-func (a *announcements) forgetMAC(v *view, mac transport.MAC) {
+func (a *fdb) forgetMAC(v *view, mac transport.MAC) {
 	if _, ok := a.macs[mac]; ok {
 		delete(a.macs, mac)
 		v.set(ref{resAnnouncedMAC, mac.String()}, nil)
 	}
 }
 
-func (a *announcements) forgetFlood(v *view, peer netip.Addr) {
+func (a *fdb) forgetFlood(v *view, peer netip.Addr) {
 	delete(a.floods, peer)
 	v.set(ref{resAnnouncedFlood, peer.String()}, nil)
 }
 
-func (a *announcements) putMAC(v *view, mac transport.MAC, known announcedMAC) {
+func (a *fdb) putMAC(v *view, mac transport.MAC, known fdbMAC) {
 	a.macs[mac] = known
 	v.set(ref{resAnnouncedMAC, mac.String()}, []transport.Record{transport.Endpoint{MAC: mac, IPs: known.ips, Peer: known.peer}})
 }
 
-// announcementsOf returns nils unless the network's endpoints are watched. The view will be published.
-func (m *model) announcementsOf(network string) (*announcements, *view) {
-	a := m.announced[network]
+// fdbOf returns nils unless the network's endpoints are watched. The view will be published.
+func (m *model) fdbOf(network string) (*fdb, *view) {
+	a := m.fdbs[network]
 	if a == nil {
 		return nil, nil
 	}
 	v := m.views[transport.Scope{Kind: transport.EndpointsScope, ID: network}]
-	m.dirty[v] = struct{}{}
+	m.dirtyViews[v] = struct{}{}
 	return a, v
 }
 
-func (m *model) announce(e fdbEntry) {
-	a, v := m.announcementsOf(e.network)
+func (m *model) addFDBEntry(e fdbEntry) {
+	a, v := m.fdbOf(e.network)
 	if a == nil || e.peer == m.localIP {
 		return
 	}
@@ -192,12 +192,12 @@ func (m *model) announce(e fdbEntry) {
 		v.set(ref{resAnnouncedFlood, e.peer.String()}, []transport.Record{transport.Peer{Addr: e.peer}})
 		return
 	}
-	if _, placed := a.placedMACs[e.mac]; placed {
+	if _, placed := a.locatedMACs[e.mac]; placed {
 		return
 	}
 	known := a.macs[e.mac]
 	if known.peer != e.peer {
-		known = announcedMAC{peer: e.peer}
+		known = fdbMAC{peer: e.peer}
 	}
 	if !slices.Contains(known.ips, e.ip) {
 		known.ips = append(slices.Clone(known.ips), e.ip)
@@ -206,9 +206,9 @@ func (m *model) announce(e fdbEntry) {
 	a.putMAC(v, e.mac, known)
 }
 
-// withdraw removes an entry, unless its MAC has moved to another peer since.
-func (m *model) withdraw(e fdbEntry) {
-	a, v := m.announcementsOf(e.network)
+// removeFDBEntry removes an entry, unless its MAC has moved to another peer since.
+func (m *model) removeFDBEntry(e fdbEntry) {
+	a, v := m.fdbOf(e.network)
 	if a == nil {
 		return
 	}
@@ -228,28 +228,28 @@ func (m *model) withdraw(e fdbEntry) {
 	}
 }
 
-// forgoTables ends the wait for the table of each of these networks that has ports up here, but none whose report
+// skipUnobtainableTables ends the wait for the table of each of these networks that has ports up here, but none whose report
 // the server would answer with one. That is so on the target of a migration, and for a standby router's gateway.
-func (m *model) forgoTables(networks map[string]*floodReport) {
+func (m *model) skipUnobtainableTables(networks map[string]*floodMembership) {
 	for network, f := range networks {
-		if a := m.announced[network]; a == nil || a.complete || len(f.up) == 0 || m.anyEarnsTable(f) {
+		if a := m.fdbs[network]; a == nil || a.complete || len(f.up) == 0 || m.anyCanRefresh(f) {
 			continue
 		}
-		a, v := m.announcementsOf(network)
+		a, v := m.fdbOf(network)
 		a.complete = true
-		clear(v.awaited)
+		clear(v.unlocated)
 	}
 	m.flush()
 }
 
 // tableArrived applies the marker of a report that began at the given time.
-func (m *model) tableArrived(network string, began tick) {
-	a, v := m.announcementsOf(network)
-	if a == nil || began < m.cache.gapAt || began < a.since {
+func (m *model) tableArrived(network string, began logicalTime) {
+	a, v := m.fdbOf(network)
+	if a == nil || began < m.cache.resyncAt || began < a.watchedAt {
 		return
 	}
 	a.complete = true
-	clear(v.awaited)
+	clear(v.unlocated)
 	for peer, at := range a.floods {
 		if at < began {
 			a.forgetFlood(v, peer)

@@ -10,7 +10,7 @@ import (
 
 const flood = "00:00:00:00:00:00"
 
-func (w *world) fdb(apply func(*model, fdbEntry), peer string, pairs ...[2]string) {
+func (w *world) castFDB(apply func(*model, fdbEntry), peer string, pairs ...[2]string) {
 	w.t.Helper()
 	args := fields{"fdb_entries": fields{recordedNetwork: fields{"ports": fields{peer: pairs}}}}
 	wantEqual(w.t, w.cast(fdbDecoder(apply), must(json.Marshal(args))), nil)
@@ -45,8 +45,8 @@ func TestMigrationMovesAnEndpointWhateverL2populationSaysLate(t *testing.T) {
 	w.commit(p.next(migrating("h2", "h3")))
 	w.wantKeys(endpoints, "endpoint/fa:16:3e:00:00:11", "peer/10.99.1.12", "peer/10.99.1.13")
 	w.commit(p.next().next(on("h3")))
-	w.fdb((*model).announce, "10.99.1.12", entry)
-	w.fdb((*model).withdraw, "10.99.1.12", entry, [2]string{flood, "0.0.0.0"})
+	w.castFDB((*model).addFDBEntry, "10.99.1.12", entry)
+	w.castFDB((*model).removeFDBEntry, "10.99.1.12", entry, [2]string{flood, "0.0.0.0"})
 	w.wantKeys(endpoints, "endpoint/fa:16:3e:00:00:11", "peer/10.99.1.13")
 	wantEqual(t, endpoints.records["endpoint/fa:16:3e:00:00:11"].(transport.Endpoint).Peer, addr("10.99.1.13"))
 }
@@ -54,16 +54,16 @@ func TestMigrationMovesAnEndpointWhateverL2populationSaysLate(t *testing.T) {
 func TestAnnouncedMACIsRemovedOnlyByThePeerThatHasIt(t *testing.T) {
 	w := newWorld(t)
 	endpoints := w.known(transport.EndpointsScope, recordedNetwork)
-	wantEqual(t, w.cast(fdbDecoder((*model).announce), recorded("add_fdb_entries")), nil)
+	wantEqual(t, w.cast(fdbDecoder((*model).addFDBEntry), recorded("add_fdb_entries")), nil)
 	wantEqual(t, w.cast(decodeFDBUpdate, recorded("update_fdb_entries")), nil)
 	const key = "endpoint/fa:16:3e:2e:c3:bc"
 	wantEqual(t, endpoints.records[key].(transport.Endpoint).IPs, []netip.Addr{addr("10.1.0.22")})
 
 	entry := [2]string{"fa:16:3e:2e:c3:bc", "10.1.0.22"}
-	w.fdb((*model).announce, "10.99.1.13", entry)
-	w.fdb((*model).withdraw, "10.99.1.12", entry, [2]string{flood, "0.0.0.0"})
+	w.castFDB((*model).addFDBEntry, "10.99.1.13", entry)
+	w.castFDB((*model).removeFDBEntry, "10.99.1.12", entry, [2]string{flood, "0.0.0.0"})
 	wantEqual(t, only[transport.Endpoint](t, endpoints).Peer, addr("10.99.1.13"))
-	w.fdb((*model).withdraw, "10.99.1.13", entry)
+	w.castFDB((*model).removeFDBEntry, "10.99.1.13", entry)
 	w.wantKeys(endpoints)
 }
 
@@ -72,11 +72,11 @@ func TestHostUnknownToTunnelSyncIsAwaitedUntilTheMarker(t *testing.T) {
 	w.save(vm("10", "h1"), vm("11", "linuxbridge"))
 	endpoints := w.follow(transport.EndpointsScope, recordedNetwork)
 	w.settle()
-	w.fdb((*model).announce, "10.99.1.66", [2]string{flood, "0.0.0.0"}) // Left in the queue by an earlier run.
+	w.castFDB((*model).addFDBEntry, "10.99.1.66", [2]string{flood, "0.0.0.0"}) // Left in the queue by an earlier run.
 	w.report("p10", transport.Up)
 	call := w.nextStatusCalls(w.later())[0]
 	w.statusCallEnded(call, nil, failure{})
-	w.fdb((*model).announce, "10.99.1.77", [2]string{flood, "0.0.0.0"}, [2]string{"fa:16:3e:00:00:11", "10.1.0.11"})
+	w.castFDB((*model).addFDBEntry, "10.99.1.77", [2]string{flood, "0.0.0.0"}, [2]string{"fa:16:3e:00:00:11", "10.1.0.11"})
 
 	mark := func(instance string) {
 		args := must(json.Marshal(marker{Instance: instance, Network: call.refresh, Began: call.began}))
@@ -102,7 +102,7 @@ func TestNewHostIsLookedUpOnlyWhenItHasAPortHere(t *testing.T) {
 
 func TestRoutersGetFloodsOnEachOfTheirHosts(t *testing.T) {
 	w := newWorld(t, func(s *settings) { s.dvr = true })
-	heartbeat := fields{"device_owner": ownerHAHeartbeat, "device_id": "router", "network_id": "ha"}
+	heartbeat := fields{"device_owner": ownerVRRP, "device_id": "router", "network_id": "ha"}
 	replicated := vm("10", "h2", fields{"device_owner": ownerHAInterface, "device_id": "router"})
 	w.save(like(resSubnet), replicated, vm("20", "h2", heartbeat), vm("21", "h3", heartbeat))
 	endpoints, network := w.known(transport.EndpointsScope, recordedNetwork), w.known(transport.NetworkScope, recordedNetwork)
@@ -132,7 +132,7 @@ func TestTableIsNotAwaitedWhereNoReportCanAskForIt(t *testing.T) {
 				var endpoints *mirror
 				if watchFirst {
 					endpoints = w.follow(transport.EndpointsScope, recordedNetwork)
-					w.sent()
+					w.drainCalls()
 					wantEqual(t, endpoints.known, false)
 				}
 				w.report("p10", transport.Up)

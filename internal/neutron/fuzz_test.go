@@ -30,12 +30,12 @@ func FuzzCasts(f *testing.F) {
 		w.settle()
 		decoders := []decoder{
 			tunnelDecoder((*model).tunnelUp), tunnelDecoder((*model).tunnelDown), decodeDVRUpdate, markerDecoder(""),
-			fdbDecoder((*model).announce), decodeFDBUpdate, fdbDecoder((*model).withdraw),
+			fdbDecoder((*model).addFDBEntry), decodeFDBUpdate, fdbDecoder((*model).removeFDBEntry),
 		}
 		for _, r := range w.pushedTypes() {
 			decoders = append(decoders, pushDecoder(r))
 			if objects, err := decodeList(r, data); err == nil {
-				w.cache.settle(nil, w.cache.now(), objects)
+				w.cache.applyPull(nil, w.cache.now(), objects)
 			}
 		}
 		for _, decode := range decoders {

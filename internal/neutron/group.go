@@ -70,9 +70,9 @@ type rule struct {
 	meta
 	group  string
 	record transport.Rule
-	// inert marks a rule for protocol 0. Neutron's agent matches that number literally, which no packet has once
+	// matchesNothing marks a rule for protocol 0. Neutron's agent matches that number literally, which no packet has once
 	// the switch has skipped its extension headers, whereas a zero in the record would allow everything.
-	inert bool
+	matchesNothing bool
 }
 
 func newRule(w *versioned[ruleWire]) (*rule, error) {
@@ -93,7 +93,7 @@ func newRule(w *versioned[ruleWire]) (*rule, error) {
 		err = r.readRemote(d)
 	}
 	if err != nil {
-		r.complain("rule %.40q: %v", d.ID, err)
+		r.setProblem("rule %.40q: %v", d.ID, err)
 	}
 	return r, nil
 }
@@ -111,7 +111,7 @@ func (r *rule) readService(d *ruleWire) error {
 	if r.record.IPv6 && number == protoICMP {
 		number = protoICMPv6
 	}
-	r.record.Protocol, r.inert = number, number == 0
+	r.record.Protocol, r.matchesNothing = number, number == 0
 	switch number {
 	case protoICMP, protoICMPv6:
 		if r.record.ICMPType, err = icmpField(d.Min); err == nil && d.Min != nil {
@@ -205,7 +205,7 @@ func newAddressGroup(w *versioned[addressGroupWire]) (*addressGroup, error) {
 	for _, a := range w.Data.Addresses {
 		prefix, err := parsePrefix(a.Data.Address)
 		if err != nil {
-			g.complain("addresses: %v", err)
+			g.setProblem("addresses: %v", err)
 			continue
 		}
 		g.members = append(g.members, transport.Member{Prefix: prefix})

@@ -140,7 +140,7 @@ type world struct {
 func newWorld(t fataler, changes ...func(*settings)) *world {
 	s := settings{
 		host: "h1", localIP: addr("10.99.1.11"), tunnelTypes: []transport.NetworkType{transport.VXLAN},
-		l2pop: true, qos: true, trunks: true, step: 20,
+		l2pop: true, qos: true, trunks: true, portsPerCall: 20,
 	}
 	for _, change := range changes {
 		change(&s)
@@ -164,7 +164,7 @@ func (w *world) saveTunnel(host, ip string) {
 func (w *world) save(objects ...wire) {
 	for _, o := range objects {
 		decoded := must(decodeObject(o.resource(), must(json.Marshal(o))))
-		w.db[decoded[0].head().ref] = decoded
+		w.db[decoded[0].metadata().ref] = decoded
 	}
 }
 
@@ -199,9 +199,9 @@ func (w *world) cast(decode decoder, args json.RawMessage) error {
 }
 
 // later returns a clock by which every back-off has run out.
-func (w *world) later() *alarm {
+func (w *world) later() *timer {
 	w.clock = w.clock.Add(time.Hour)
-	return &alarm{now: w.clock}
+	return &timer{now: w.clock}
 }
 
 // read returns what the database holds for a pull now.
@@ -210,7 +210,7 @@ func (w *world) read(p *pull) []object {
 	for _, objects := range w.db {
 		for _, o := range objects {
 			asked := func(a *answer) bool { return slices.Contains(o.queries(w.host), a.query) }
-			if slices.ContainsFunc(p.answers, asked) || p.kind == portsOfHost && slices.Contains(p.ids, o.head().id) {
+			if slices.ContainsFunc(p.answers, asked) || p.kind == portsOfHost && slices.Contains(p.ids, o.metadata().id) {
 				found = append(found, o)
 			}
 		}

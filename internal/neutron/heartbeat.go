@@ -78,14 +78,14 @@ func newAgentState(cfg *config.Config, host transport.HostStatus) agentState {
 
 // setHost has a change that bears on binding reported at once. The caller holds t.mu.
 func (t *Transport) setHost(h transport.HostStatus) {
-	if h.Synced && !t.accepted {
-		t.accepted = true
-		wake(t.beat)
+	if h.Synced && !t.hostConfirmed {
+		t.hostConfirmed = true
+		wake(t.wakeHeartbeat)
 	}
 	if h.SwitchUp != t.host.SwitchUp ||
 		!slices.Equal(h.DatapathTypes, t.host.DatapathTypes) || !slices.Equal(h.InterfaceTypes, t.host.InterfaceTypes) {
-		t.starting, t.silent = t.starting || !h.SwitchUp, t.silent && h.SwitchUp
-		wake(t.beat)
+		t.starting, t.heartbeatFailed = t.starting || !h.SwitchUp, t.heartbeatFailed && h.SwitchUp
+		wake(t.wakeHeartbeat)
 	}
 	t.host = h
 }
@@ -98,44 +98,44 @@ func (t *Transport) heartbeat(ctx context.Context) {
 		return
 	}
 	var (
-		retry   backoff
-		session beats
+		retry   retryState
+		session heartbeatSession
 	)
 	for {
 		next := time.Now().Add(interval)
 		if err := t.reportState(ctx, &session); ctx.Err() != nil {
 			return
 		} else if err != nil {
-			t.noisy.Warn().Err(err).Msg("A heartbeat did not reach neutron-server")
+			t.sampledLog.Warn().Err(err).Msg("A heartbeat did not reach neutron-server")
 			f := failureOf(err)
 			if retry.fail(f.at, f.jitter); retry.notBefore.Before(next) {
 				next = retry.notBefore
 			}
 		} else {
-			retry = backoff{}
+			retry = retryState{}
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-t.beat:
+		case <-t.wakeHeartbeat:
 		case <-time.After(time.Until(next)):
 		}
 	}
 }
 
-// beats is what the server has taken from this run's heartbeats.
-type beats struct {
+// heartbeatSession is what the server has taken from this run's heartbeats.
+type heartbeatSession struct {
 	answered bool
 	versions map[string]string
 }
 
-func (t *Transport) reportState(ctx context.Context, session *beats) error {
+func (t *Transport) reportState(ctx context.Context, session *heartbeatSession) error {
 	t.mu.Lock()
 	host, starting, versions := t.host, t.starting, t.versions.oldest()
 	// The first heartbeat makes the server's record of the host, so it waits for a sign that the name is right.
 	bound := t.model.cache.answers[query{kind: portsOfHost}]
-	t.accepted = t.accepted || bound != nil && len(bound.objects) > 0
-	accepted := t.accepted
+	t.hostConfirmed = t.hostConfirmed || bound != nil && len(bound.objects) > 0
+	accepted := t.hostConfirmed
 	t.mu.Unlock()
 	if !host.SwitchUp || !accepted {
 		return nil
@@ -148,15 +148,15 @@ func (t *Transport) reportState(ctx context.Context, session *beats) error {
 	s := t.server
 	s.timeout = max(t.cfg.Agent.ReportInterval, leastTimeout)
 	var verdict string
-	err := s.call(ctx, topicReports, "1.2", "report_state", keywords{
-		"agent_state": keywords{"agent_state": state},
+	err := s.call(ctx, topicReports, "1.2", "report_state", kwargs{
+		"agent_state": kwargs{"agent_state": state},
 		"time":        time.Now().UTC().Format("2006-01-02T15:04:05.000000"),
 	}, &verdict)
 	if err == nil && verdict == "" {
 		err = errors.New("it is dated before the server's start; if this goes on, set this host's clock")
 	}
 	t.update(func(*model) {
-		t.callErr, t.silent = err, err != nil
+		t.callErr, t.heartbeatFailed = err, err != nil
 		t.starting = t.starting && (err != nil || !starting || !t.host.SwitchUp)
 	})
 	if err != nil {

@@ -50,8 +50,8 @@ func (t *Transport) casts() map[string]map[string]decoder {
 	}
 	if s.l2pop {
 		topics[topicL2Population] = map[string]decoder{
-			"add_fdb_entries":    fdbDecoder((*model).announce),
-			"remove_fdb_entries": fdbDecoder((*model).withdraw),
+			"add_fdb_entries":    fdbDecoder((*model).addFDBEntry),
+			"remove_fdb_entries": fdbDecoder((*model).removeFDBEntry),
 			"update_fdb_entries": decodeFDBUpdate,
 			methodMarker:         markerDecoder(t.instance),
 		}
@@ -93,7 +93,7 @@ func (t *Transport) receiver(topic string, decode decoder) oslo.Method {
 		e, err := decode(args)
 		if err != nil {
 			t.skipped.Add(1)
-			t.noisy.Warn().Err(err).Str("topic", topic).Msg("Skipped a malformed message")
+			t.sampledLog.Warn().Err(err).Str("topic", topic).Msg("Skipped a malformed message")
 		}
 		if e != nil {
 			t.update(e)
@@ -108,13 +108,13 @@ func (t *Transport) followVersions(ctx context.Context, listening map[string]boo
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-t.learned:
+		case <-t.wakeSubscriber:
 		}
 		listeners, err := t.listen(listening)
 		if err != nil {
 			return err
 		}
-		if len(listeners) > 0 && bound(ctx, listeners) {
+		if len(listeners) > 0 && awaitListeners(ctx, listeners) {
 			t.resync("the server pushes an object version that was not being listened for")
 		}
 	}

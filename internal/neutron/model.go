@@ -15,19 +15,19 @@ type settings struct {
 	l2pop, dvr  bool
 	qos, dhcp   bool
 	trunks      bool
-	// step is the most ports in one status call.
-	step int
+	// portsPerCall is the most ports in one status call.
+	portsPerCall int
 }
 
 func settingsOf(cfg *config.Config) settings {
 	return settings{
 		host: cfg.Host, localIP: cfg.OVS.LocalIP, tunnelTypes: cfg.Agent.TunnelTypes,
-		l2pop:  cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
-		dvr:    cfg.Agent.DistributedRouting,
-		qos:    cfg.Agent.HasExtension(config.ExtensionQoS),
-		dhcp:   cfg.Agent.HasExtension(config.ExtensionDHCP),
-		trunks: cfg.OVS.TrunkEnabled,
-		step:   max(cfg.RPC.ResourcesStep, 1),
+		l2pop:        cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
+		dvr:          cfg.Agent.DistributedRouting,
+		qos:          cfg.Agent.HasExtension(config.ExtensionQoS),
+		dhcp:         cfg.Agent.HasExtension(config.ExtensionDHCP),
+		trunks:       cfg.OVS.TrunkEnabled,
+		portsPerCall: max(cfg.RPC.ResourcesStep, 1),
 	}
 }
 
@@ -37,17 +37,17 @@ type model struct {
 	settings
 	cache *cache
 
-	views map[transport.Scope]*view
-	dirty map[*view]struct{}
+	views      map[transport.Scope]*view
+	dirtyViews map[*view]struct{}
 
 	// parents maps each subport of a watched trunk to the trunk's parent port.
 	parents map[string]string
 	peers   peerIndex
-	// announced has what l2population said about each network whose endpoints are watched.
-	announced map[string]*announcements
+	// fdbs has what l2population said about each network whose endpoints are watched.
+	fdbs map[string]*fdb
 
 	pulls   pullSlots
-	rota    rota
+	audits  auditSchedule
 	reports reports
 	trunkWork
 }
@@ -55,12 +55,12 @@ type model struct {
 func newModel(s settings) *model {
 	m := &model{
 		settings: s,
-		views:    map[transport.Scope]*view{}, dirty: map[*view]struct{}{},
-		parents: map[string]string{}, announced: map[string]*announcements{},
+		views:    map[transport.Scope]*view{}, dirtyViews: map[*view]struct{}{},
+		parents: map[string]string{}, fdbs: map[string]*fdb{},
 		peers:   peerIndex{asked: map[string]bool{}},
 		reports: newReports(), trunkWork: trunkWork{trunkReports: map[string]*trunkReport{}, subports: map[string]*subportBinder{}},
 	}
-	m.cache = newCache(s.host, m.changed)
+	m.cache = newCache(s.host, m.answerChanged)
 	m.cache.open(query{kind: serverAlive}).pinned = true
 	m.cache.open(query{kind: portsOfHost}).pinned = true
 	return m
@@ -75,7 +75,7 @@ func (m *model) watch(s transport.Scope, deliver func(transport.Update)) (stop f
 	}
 	w := &watcher{deliver: deliver}
 	v.watchers[w] = struct{}{}
-	m.dirty[v] = struct{}{}
+	m.dirtyViews[v] = struct{}{}
 	return func() {
 		if delete(v.watchers, w); len(v.watchers) == 0 {
 			m.closeView(v)
@@ -89,29 +89,29 @@ func (m *model) closeView(v *view) {
 		m.cache.close(a)
 	}
 	delete(m.views, v.scope)
-	delete(m.dirty, v)
+	delete(m.dirtyViews, v)
 	switch v.scope.Kind {
 	case transport.TrunkScope:
 		m.setSubports(v.scope.ID, nil)
 	case transport.EndpointsScope:
-		delete(m.announced, v.scope.ID)
+		delete(m.fdbs, v.scope.ID)
 	default:
 	}
 }
 
-// changed is the cache's notice that r has entered, changed in or left a.
-func (m *model) changed(a *answer, r ref) {
+// answerChanged is the cache's notice that r has entered, changed in or left a.
+func (m *model) answerChanged(a *answer, r ref) {
 	for v := range a.readers {
-		if a == v.list {
-			v.stalePorts[r] = struct{}{}
+		if a == v.ports {
+			v.dirtyPorts[r] = struct{}{}
 		} else {
-			v.staleWhole = true
+			v.dirty = true
 		}
-		m.dirty[v] = struct{}{}
+		m.dirtyViews[v] = struct{}{}
 	}
 	switch r.resource {
 	case resPort:
-		m.reports.touch(r.id)
+		m.reports.markDirty(r.id)
 	case resTunnel:
 		m.peers.addrs = nil
 	default:
@@ -121,47 +121,47 @@ func (m *model) changed(a *answer, r ref) {
 // invalidate computes the scope again, if it is watched.
 func (m *model) invalidate(s transport.Scope) {
 	if v := m.views[s]; v != nil {
-		v.staleWhole = true
-		m.dirty[v] = struct{}{}
+		v.dirty = true
+		m.dirtyViews[v] = struct{}{}
 	}
 }
 
 // flush brings the views up to date and tells their watchers.
 func (m *model) flush() {
-	for len(m.dirty) > 0 {
-		dirty := m.dirty
-		m.dirty = map[*view]struct{}{}
+	for len(m.dirtyViews) > 0 {
+		dirty := m.dirtyViews
+		m.dirtyViews = map[*view]struct{}{}
 		for v := range dirty {
-			m.refresh(v)
+			m.recompute(v)
 			v.publish()
 		}
 	}
 }
 
-func (m *model) refresh(v *view) {
-	if v.staleWhole {
+func (m *model) recompute(v *view) {
+	if v.dirty {
 		old := v.reads
-		v.staleWhole, v.reads = false, map[*answer]bool{}
-		v.set(ref{}, m.whole(v))
-		if v.list != nil {
-			for r := range v.list.objects {
-				v.stalePorts[r] = struct{}{}
+		v.dirty, v.reads = false, map[*answer]bool{}
+		v.set(ref{}, m.scopeRecords(v))
+		if v.ports != nil {
+			for r := range v.ports.objects {
+				v.dirtyPorts[r] = struct{}{}
 			}
 		}
 		defer m.closeUnread(v, old)
 	}
-	if len(v.stalePorts) == 0 {
+	if len(v.dirtyPorts) == 0 {
 		return
 	}
-	for r := range v.stalePorts {
-		m.unplace(v, r)
+	for r := range v.dirtyPorts {
+		m.forgetLocation(v, r)
 		var records []transport.Record
-		if p, ok := v.list.objects[r].(*port); ok {
-			records = m.part(v, p)
+		if p, ok := v.ports.objects[r].(*port); ok {
+			records = m.recordsOfPort(v, p)
 		}
 		v.set(r, records)
 	}
-	v.stalePorts = map[ref]struct{}{}
+	v.dirtyPorts = map[ref]struct{}{}
 }
 
 func (m *model) closeUnread(v *view, old map[*answer]bool) {
@@ -173,15 +173,15 @@ func (m *model) closeUnread(v *view, old map[*answer]bool) {
 	}
 }
 
-// need returns the answer to q, without which v delivers nothing.
-func (m *model) need(v *view, q query) *answer {
-	a := m.consult(v, q)
+// require returns the answer to q, without which v delivers nothing.
+func (m *model) require(v *view, q query) *answer {
+	a := m.read(v, q)
 	v.reads[a] = true
 	return a
 }
 
-// consult returns the answer to q, which v can do without.
-func (m *model) consult(v *view, q query) *answer {
+// read returns the answer to q, which v can do without.
+func (m *model) read(v *view, q query) *answer {
 	a := m.cache.open(q)
 	a.readers[v] = struct{}{}
 	if _, read := v.reads[a]; !read {
@@ -190,17 +190,17 @@ func (m *model) consult(v *view, q query) *answer {
 	return a
 }
 
-// gap notes that messages from the server may have been lost.
-func (m *model) gap() {
-	m.cache.gap()
-	m.reports.gap(m.cache.now())
-	m.trunkWork.gap()
+// resync notes that messages from the server may have been lost.
+func (m *model) resync() {
+	m.cache.resync()
+	m.reports.resync(m.cache.now())
+	m.trunkWork.resync()
 	clear(m.peers.asked)
 }
 
 // fresh reports whether the server has answered since the last gap, and all that was known has been pulled again.
 func (m *model) fresh() bool {
-	return m.serverUp() && m.cache.stale == 0
+	return m.serverUp() && m.cache.staleAnswers == 0
 }
 
 func (m *model) serverUp() bool {

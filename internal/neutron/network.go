@@ -118,7 +118,7 @@ func newSubnet(w *versioned[subnetWire]) (*subnet, error) {
 	}
 	s := &subnet{meta: m, network: d.Network, record: transport.Subnet{DHCP: d.DHCP}}
 	if s.record.CIDR, err = parsePrefix(d.CIDR); err != nil {
-		s.complain("cidr: %v", err)
+		s.setProblem("cidr: %v", err)
 	}
 	if gateway, err := parseAddr(d.Gateway); err == nil {
 		s.record.Gateway = gateway

@@ -44,10 +44,10 @@ type meta struct {
 	problem string
 }
 
-func (m *meta) head() *meta { return m }
+func (m *meta) metadata() *meta { return m }
 
-// complain keeps the first problem.
-func (m *meta) complain(format string, args ...any) {
+// setProblem keeps the first problem.
+func (m *meta) setProblem(format string, args ...any) {
 	if m.problem == "" {
 		m.problem = fmt.Sprintf(format, args...)
 	}
@@ -55,7 +55,7 @@ func (m *meta) complain(format string, args ...any) {
 
 // object is an immutable fact from the server.
 type object interface {
-	head() *meta
+	metadata() *meta
 	// queries lists the queries whose answer holds the object, as seen from host.
 	queries(host string) []query
 }

@@ -67,17 +67,17 @@ func (m *model) tunnelUp(kind transport.NetworkType, addr netip.Addr) {
 		return
 	}
 	clear(m.peers.asked)
-	m.cache.push(t)
+	m.cache.applyPush(t)
 }
 
 func (m *model) tunnelDown(kind transport.NetworkType, addr netip.Addr) {
-	m.cache.remove(newTunnel(kind, addr, "").ref, false)
+	m.cache.applyDeletion(newTunnel(kind, addr, "").ref, false)
 }
 
 // mesh returns the other hosts that have a tunnel of one of the given types.
 func (m *model) mesh(v *view, kinds []transport.NetworkType) []transport.Record {
 	var peers []transport.Record
-	for _, t := range all[*tunnel](m.need(v, query{kind: tunnelsOfCloud})) {
+	for _, t := range all[*tunnel](m.require(v, query{kind: tunnelsOfCloud})) {
 		if t.addr != m.localIP && slices.Contains(kinds, t.kind) {
 			peers = append(peers, transport.Peer{Addr: t.addr})
 		}
@@ -97,7 +97,7 @@ func (m *model) routerMACs(v *view) []transport.Record {
 		return nil
 	}
 	var records []transport.Record
-	for _, list := range all[*routerMACs](m.need(v, query{kind: routerMACsOfCloud})) {
+	for _, list := range all[*routerMACs](m.require(v, query{kind: routerMACsOfCloud})) {
 		for host, mac := range list.byHost {
 			if local := host == m.host; local == (list.id == ownRouterMAC) {
 				records = append(records, transport.RouterMAC{MAC: mac, Local: local})

@@ -14,7 +14,7 @@ const (
 	ownerNetwork      = "network:"
 	ownerDVR          = "network:router_interface_distributed"
 	ownerHAInterface  = "network:ha_router_replicated_interface"
-	ownerHAHeartbeat  = "network:router_ha_interface"
+	ownerVRRP         = "network:router_ha_interface"
 	ownerSNAT         = "network:router_centralized_snat"
 	ownerGateway      = "network:router_gateway"
 	ownerAgentGateway = "network:floatingip_agent_gateway"
@@ -97,15 +97,15 @@ type port struct {
 
 	// host, vifType and migratingTo are those of the active binding.
 	host, vifType, migratingTo string
-	// replicas has the status of a distributed router's interface on each of its hosts.
-	replicas map[string]string
-	levels   []level
+	// distributedStatus has the status of a distributed router's interface on each of its hosts.
+	distributedStatus map[string]string
+	levels            []hostLevel
 	// rebinding says that levels and vifType are carried over from an earlier revision.
 	rebinding bool
 }
 
-// level is one step of a hierarchical binding. A host's deepest level has the segment that its switch uses.
-type level struct {
+// hostLevel is one step of a hierarchical binding. A host's deepest level has the segment that its switch uses.
+type hostLevel struct {
 	host    string
 	depth   int
 	segment segment
@@ -139,12 +139,12 @@ func newPort(w *versioned[portWire]) (*port, error) {
 func (p *port) readAddresses(d *portWire) {
 	var err error
 	if p.mac, err = parseMAC(d.MAC); err != nil {
-		p.complain("mac_address: %v", err)
+		p.setProblem("mac_address: %v", err)
 	}
 	for _, fixed := range d.FixedIPs {
 		ip, err := parseAddr(fixed.Data.IP)
 		if err != nil {
-			p.complain("fixed_ips: %v", err)
+			p.setProblem("fixed_ips: %v", err)
 			continue
 		}
 		p.ips = append(p.ips, ip)
@@ -176,16 +176,16 @@ func (p *port) readBindings(d *portWire) {
 		}
 	}
 	if len(d.Distributed) > 0 {
-		p.replicas = make(map[string]string, len(d.Distributed))
+		p.distributedStatus = make(map[string]string, len(d.Distributed))
 	}
 	for _, b := range d.Distributed {
-		p.replicas[b.Data.Host] = b.Data.Status
+		p.distributedStatus[b.Data.Host] = b.Data.Status
 	}
 	for _, l := range d.Levels {
 		if l.Data.Segment == nil {
 			continue
 		}
-		step := level{host: l.Data.Host, depth: l.Data.Level}
+		step := hostLevel{host: l.Data.Host, depth: l.Data.Level}
 		var err error
 		if step.segment, err = l.Data.Segment.Data.segment(); err != nil {
 			step.problem = "binding_levels: " + err.Error()
@@ -206,14 +206,14 @@ func (p *port) queries(host string) []query {
 	switch p.owner {
 	case ownerDVR:
 		qs = append(qs, query{routersOfNetwork, p.network})
-	case ownerHAHeartbeat:
-		qs = append(qs, query{replicasOfRouter, p.device})
+	case ownerVRRP:
+		qs = append(qs, query{haPortsOfRouter, p.device})
 	}
 	return qs
 }
 
-// succeeding returns p, with what it has to keep of its previous state.
-func (p *port) succeeding(previous *port) *port {
+// mergedWith returns p, with what it has to keep of its previous state.
+func (p *port) mergedWith(previous *port) *port {
 	if previous == nil {
 		return p
 	}
@@ -223,14 +223,14 @@ func (p *port) succeeding(previous *port) *port {
 		hinted.txSteering = previous.txSteering
 		p = &hinted
 	}
-	return p.bridging(previous)
+	return p.keepingBindingOf(previous)
 }
 
-// bridging returns p, with the binding of its previous state if the server is binding it again: to the same host, or
+// keepingBindingOf returns p, with the binding of its previous state if the server is binding it again: to the same host, or
 // to any host if it roams. A change of binding:profile or of the host, as in a migration or a router's failover,
 // passes through that state, and the port's traffic must not notice. It ends in a binding or in binding_failed.
-func (p *port) bridging(previous *port) *port {
-	if p.vifType != "unbound" || p.host == "" || p.hasLevelOn(p.host) || p.host != previous.host && !p.roams() {
+func (p *port) keepingBindingOf(previous *port) *port {
+	if p.vifType != "unbound" || p.host == "" || p.hasLevelOn(p.host) || p.host != previous.host && !p.worksOnAnyHost() {
 		return p
 	}
 	bridged := *p
@@ -244,7 +244,7 @@ func (p *port) bridging(previous *port) *port {
 }
 
 func (p *port) hasLevelOn(host string) bool {
-	return slices.ContainsFunc(p.levels, func(l level) bool { return l.host == host })
+	return slices.ContainsFunc(p.levels, func(l hostLevel) bool { return l.host == host })
 }
 
 // segmentOn returns the segment of levelOn.
@@ -254,8 +254,8 @@ func (p *port) segmentOn(host string) (transport.Segment, bool) {
 }
 
 // levelOn returns the deepest level for host, or else for the active binding, or else for any host.
-func (p *port) levelOn(host string) (level, bool) {
-	rank := func(l level) int {
+func (p *port) levelOn(host string) (hostLevel, bool) {
+	rank := func(l hostLevel) int {
 		switch l.host {
 		case host:
 			return 2
@@ -265,7 +265,7 @@ func (p *port) levelOn(host string) (level, bool) {
 		return 0
 	}
 	if len(p.levels) == 0 {
-		return level{}, false
+		return hostLevel{}, false
 	}
 	best := p.levels[0]
 	for _, l := range p.levels[1:] {
@@ -276,12 +276,12 @@ func (p *port) levelOn(host string) (level, bool) {
 	return best, true
 }
 
-// heeds reports whether the server would now take host's word for the port's status.
-func (p *port) heeds(host string) bool { return p.boundTo(host) && !p.rebinding }
+// acceptsStatusFrom reports whether the server would now take host's word for the port's status.
+func (p *port) acceptsStatusFrom(host string) bool { return p.boundTo(host) && !p.rebinding }
 
 func (p *port) boundTo(host string) bool {
 	if p.owner == ownerDVR {
-		_, ok := p.replicas[host]
+		_, ok := p.distributedStatus[host]
 		return ok
 	}
 	return p.host == host
@@ -290,7 +290,7 @@ func (p *port) boundTo(host string) bool {
 // statusOn returns the status that host's reports set.
 func (p *port) statusOn(host string) string {
 	if p.owner == ownerDVR {
-		return p.replicas[host]
+		return p.distributedStatus[host]
 	}
 	return p.status
 }
@@ -303,20 +303,20 @@ func (p *port) expectedOn(host string) bool {
 
 // wirableOn reports whether host may open the port if its device appears there.
 func (p *port) wirableOn(host string) bool {
-	if p.host == host && !p.roams() {
+	if p.host == host && !p.worksOnAnyHost() {
 		return p.hasLevelOn(host) // The segment of another host's inactive binding may be a stranger's here.
 	}
-	return len(p.levels) > 0 && (p.migratingTo == host || p.roams())
+	return len(p.levels) > 0 && (p.migratingTo == host || p.worksOnAnyHost())
 }
 
-// roams reports whether the port works on hosts that it is not bound to. Routers have a device on several hosts
+// worksOnAnyHost reports whether the port works on hosts that it is not bound to. Routers have a device on several hosts
 // under one binding, and a subport is rebound while its VM still runs on the old host.
-func (p *port) roams() bool { return p.isInfrastructure() || p.owner == ownerSubport }
+func (p *port) worksOnAnyHost() bool { return p.isInfrastructure() || p.owner == ownerSubport }
 
 func (p *port) isInfrastructure() bool { return strings.HasPrefix(p.owner, ownerNetwork) }
 
-// mayBeReplicated reports whether the port is of a kind that a highly available router has on each of its hosts.
-func (p *port) mayBeReplicated() bool { return p.owner == ownerHAInterface || p.owner == ownerSNAT }
+// mayBeHARouterPort reports whether the port is of a kind that a highly available router has on each of its hosts.
+func (p *port) mayBeHARouterPort() bool { return p.owner == ownerHAInterface || p.owner == ownerSNAT }
 
 // inheritsPolicy reports whether the network's QoS policy applies. Of Neutron's own ports, only gateways get it.
 func (p *port) inheritsPolicy() bool {

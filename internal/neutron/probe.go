@@ -75,7 +75,7 @@ func (f *Findings) sample(ctx context.Context, s server) error {
 	if f.Ports = len(ids); err != nil || len(ids) == 0 {
 		return err
 	}
-	objects, err := s.bulkPull(ctx, resPort, keywords{"id": ids[:1]})
+	objects, err := s.bulkPull(ctx, resPort, kwargs{"id": ids[:1]})
 	if err != nil || len(objects) == 0 {
 		return err
 	}
@@ -86,7 +86,7 @@ func (f *Findings) sample(ctx context.Context, s server) error {
 			if len(ids) == 0 {
 				continue
 			}
-			if objects, err = s.bulkPull(ctx, r, keywords{"id": ids}); err != nil {
+			if objects, err = s.bulkPull(ctx, r, kwargs{"id": ids}); err != nil {
 				return err
 			}
 			seen.learn(objects)

@@ -23,14 +23,14 @@ type pull struct {
 	kind    queryKind
 	ids     []string
 	answers []*answer
-	began   tick
+	began   logicalTime
 	retry   bool
 	// timeouts counts the earlier attempts that ran out of time.
 	timeouts int
 }
 
 // nextPulls returns the pulls to begin now.
-func (m *model) nextPulls(clock *alarm) []*pull {
+func (m *model) nextPulls(clock *timer) []*pull {
 	if len(m.cache.due) == 0 {
 		return nil
 	}
@@ -38,7 +38,7 @@ func (m *model) nextPulls(clock *alarm) []*pull {
 	serverUp := m.serverUp()
 	for a := range m.cache.due {
 		switch {
-		case a.pulling || !serverUp && a.kind != serverAlive:
+		case a.inFlight || !serverUp && a.kind != serverAlive:
 		case a.retry.failures == 0:
 			if m.pulls.byKind[a.kind] < pullsPerKind {
 				fresh[a.kind] = append(fresh[a.kind], a)
@@ -54,10 +54,10 @@ func (m *model) nextPulls(clock *alarm) []*pull {
 			pulls, rest = append(pulls, m.beginPull(rest[:n], false)), rest[n:]
 		}
 		rest := failed[kind]
-		slices.SortFunc(rest, func(a, b *answer) int { return cmp.Or(b.limit-a.limit, cmp.Compare(a.id, b.id)) })
+		slices.SortFunc(rest, func(a, b *answer) int { return cmp.Or(b.batchLimit-a.batchLimit, cmp.Compare(a.id, b.id)) })
 		for len(rest) > 0 && m.pulls.retries < retryPulls {
 			n := 1
-			for n < len(rest) && n < rest[n].limit {
+			for n < len(rest) && n < rest[n].batchLimit {
 				n++
 			}
 			pulls, rest = append(pulls, m.beginPull(rest[:n], true)), rest[n:]
@@ -69,7 +69,7 @@ func (m *model) nextPulls(clock *alarm) []*pull {
 func (m *model) beginPull(answers []*answer, retry bool) *pull {
 	p := &pull{kind: answers[0].kind, answers: answers, began: m.cache.now(), retry: retry}
 	for _, a := range answers {
-		a.pulling = true
+		a.inFlight = true
 		delete(m.cache.due, a)
 		p.ids = append(p.ids, a.id)
 		p.timeouts = max(p.timeouts, a.timeouts)
@@ -94,18 +94,18 @@ func (m *model) slot(p *pull) *int {
 
 func (m *model) pullSucceeded(p *pull, objects []object) {
 	*m.slot(p)--
-	if p.began < m.cache.gapAt {
+	if p.began < m.cache.resyncAt {
 		// The push that corrects this result may be among the lost. The gap has made the answers due again.
 		for _, a := range p.answers {
-			a.pulling = false
+			a.inFlight = false
 		}
 		return
 	}
-	m.cache.settle(p.answers, p.began, objects)
+	m.cache.applyPull(p.answers, p.began, objects)
 	for _, a := range p.answers {
-		a.pulling, a.retry, a.limit, a.timeouts = false, backoff{}, 0, 0
+		a.inFlight, a.retry, a.batchLimit, a.timeouts = false, retryState{}, 0, 0
 		for v := range a.readers {
-			m.dirty[v] = struct{}{}
+			m.dirtyViews[v] = struct{}{}
 		}
 	}
 }
@@ -122,15 +122,15 @@ type failure struct {
 func (m *model) pullFailed(p *pull, f failure) {
 	*m.slot(p)--
 	for _, a := range p.answers {
-		a.pulling = false
+		a.inFlight = false
 		if m.cache.answers[a.query] != a {
 			continue
 		}
 		m.cache.due[a] = struct{}{}
-		if p.began < m.cache.gapAt {
+		if p.began < m.cache.resyncAt {
 			continue // The gap explains it.
 		}
-		if a.limit = (len(p.answers) + 1) / 2; len(p.answers) > 1 {
+		if a.batchLimit = (len(p.answers) + 1) / 2; len(p.answers) > 1 {
 			a.retry.failures = min(a.retry.failures, 2) // It may only have had bad company.
 		}
 		a.retry.fail(f.at, f.jitter)

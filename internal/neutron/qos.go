@@ -44,7 +44,7 @@ func newPolicy(w *versioned[policyWire]) (*policy, error) {
 			}
 		case "QosDscpMarkingRule":
 			if d.DSCP > maxDSCP {
-				p.complain("%d is not a DSCP mark", d.DSCP)
+				p.setProblem("%d is not a DSCP mark", d.DSCP)
 				continue
 			}
 			p.record.MarkDSCP, p.record.DSCP = true, d.DSCP

@@ -18,7 +18,7 @@ const (
 	tunnelsOfCloud
 	routerMACsOfCloud
 	routersOfNetwork
-	replicasOfRouter
+	haPortsOfRouter
 	portsOfGroup
 	portsOfNetwork
 	portsOfHost
@@ -30,7 +30,7 @@ func (k queryKind) String() string {
 		serverAlive: "the server's health", portByID: "ports", networkByID: "networks", groupByID: "security groups",
 		policyByID: "QoS policies", addressGroupByID: "address groups", subnetsOfNetwork: "subnets of networks",
 		trunkOfPort: "trunks of ports", tunnelsOfCloud: "tunnel endpoints", routerMACsOfCloud: "DVR MAC addresses",
-		routersOfNetwork: "distributed routers of networks", replicasOfRouter: "hosts of routers",
+		routersOfNetwork: "distributed routers of networks", haPortsOfRouter: "hosts of routers",
 		portsOfGroup: "members of security groups", portsOfNetwork: "ports of networks", portsOfHost: "this host's ports",
 	}[k]
 }
@@ -49,8 +49,8 @@ type query struct {
 	id   string
 }
 
-// tick orders the events of one model. Pulls and pushes race, and revisions alone cannot order absences.
-type tick uint64
+// logicalTime orders the events of one model. Pulls and pushes race, and revisions alone cannot order absences.
+type logicalTime uint64
 
 // answer is the state of a query that something reads.
 type answer struct {
@@ -59,23 +59,23 @@ type answer struct {
 	readers map[*view]struct{}
 	// pinned keeps it without readers.
 	pinned   bool
-	openedAt tick
+	openedAt logicalTime
 
 	// known says that objects was complete once, and asOf is when the last pull that made it so began.
-	known bool
-	asOf  tick
+	known    bool
+	pulledAt logicalTime
 	// stale says that it was known before a gap and has not been pulled since.
 	stale bool
 
-	pulling bool
-	retry   backoff
-	// limit caps the batch that it joins after a failure, so that halving finds the id at fault.
-	limit    int
-	timeouts int
+	inFlight bool
+	retry    retryState
+	// batchLimit caps the batch that it joins after a failure, so that halving finds the id at fault.
+	batchLimit int
+	timeouts   int
 }
 
-// backoff paces the retries of one piece of work.
-type backoff struct {
+// retryState paces the retries of one piece of work.
+type retryState struct {
 	failures  int
 	notBefore time.Time
 }
@@ -86,22 +86,22 @@ const (
 )
 
 // fail sets the next attempt. jitter is in [0, 1), and keeps the hosts of a cloud from retrying in step.
-func (b *backoff) fail(now time.Time, jitter float64) {
+func (b *retryState) fail(now time.Time, jitter float64) {
 	delay := min(firstRetry<<min(b.failures, 10), lastRetry)
 	b.failures++
 	b.notBefore = now.Add(delay/2 + time.Duration(jitter*float64(delay/2)))
 }
 
-// alarm collects the earliest time at which waiting work becomes ready.
-type alarm struct{ now, at time.Time }
+// timer collects the earliest time at which waiting work becomes ready.
+type timer struct{ now, wakeAt time.Time }
 
 // ready reports whether b may be tried now, and otherwise notes when.
-func (a *alarm) ready(b backoff) bool {
+func (a *timer) ready(b retryState) bool {
 	if !b.notBefore.After(a.now) {
 		return true
 	}
-	if a.at.IsZero() || b.notBefore.Before(a.at) {
-		a.at = b.notBefore
+	if a.wakeAt.IsZero() || b.notBefore.Before(a.wakeAt) {
+		a.wakeAt = b.notBefore
 	}
 	return false
 }

@@ -13,8 +13,8 @@ func (w *world) report(id string, state transport.State) {
 	w.setStatus(transport.PortStatus{ID: id, State: state, Plugged: state == transport.Up})
 }
 
-// sent answers calls until there are none, and returns what the server heard.
-func (w *world) sent() []string {
+// drainCalls answers calls until there are none, and returns what the server heard.
+func (w *world) drainCalls() []string {
 	var heard []string
 	for range 100 {
 		calls, trunkCalls := w.nextStatusCalls(w.later()), w.nextTrunkCalls(w.later())
@@ -46,7 +46,7 @@ func (w *world) sent() []string {
 
 func (w *world) wantSent(want ...string) {
 	w.t.Helper()
-	wantEqual(w.t, w.sent(), want)
+	wantEqual(w.t, w.drainCalls(), want)
 }
 
 // staged returns a world that knows these ports.
@@ -69,7 +69,7 @@ func TestEachChangeIsReportedOnce(t *testing.T) {
 	w.wantSent("up p10")
 	w.commit(p.next(status("ACTIVE")))
 	w.report("p10", transport.Up)
-	w.gap()
+	w.resync()
 	w.wantSent()
 	w.setStatus(transport.PortStatus{ID: "p10", State: transport.Down, Gone: true})
 	w.wantSent("down p10")
@@ -109,7 +109,7 @@ func TestNewNetworkIsRefreshedThoughItsPortsAreActiveAlready(t *testing.T) {
 	for _, id := range ids {
 		w.report(id, transport.Up)
 	}
-	sent := w.sent()
+	sent := w.drainCalls()
 	wantEqual(t, []any{len(sent), sent[0][:7]}, []any{1, "refresh"})
 
 	// The server withdraws this host's flood entry with its last port, so the next must not race with that.
@@ -153,7 +153,7 @@ func TestPortThatVanishesDuringItsReportEndsDown(t *testing.T) {
 		w.report("p"+strconv.Itoa(n), transport.Up)
 	}
 	calls := w.nextStatusCalls(w.later())
-	wantEqual(t, []int{len(calls), len(calls[0].up)}, []int{statusCalls, 20 / statusCalls})
+	wantEqual(t, []int{len(calls), len(calls[0].up)}, []int{maxStatusCalls, 20 / maxStatusCalls})
 	for _, call := range calls[1:] {
 		w.statusCallEnded(call, nil, failure{})
 	}
@@ -174,7 +174,7 @@ func TestOnlyFailedPortsAreSentAgain(t *testing.T) {
 		failed := slices.DeleteFunc(slices.Clone(call.up), func(id string) bool { return id != "ancillary3" })
 		w.statusCallEnded(call, failed, failure{at: w.clock})
 	}
-	wantEqual(t, len(w.nextStatusCalls(&alarm{now: w.clock})), 0)
+	wantEqual(t, len(w.nextStatusCalls(&timer{now: w.clock})), 0)
 	w.wantSent("up ancillary3")
 }
 

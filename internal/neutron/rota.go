@@ -10,31 +10,31 @@ import (
 // So the answers of each kind take turns to be pulled again, a full batch at a time, evenly over rotaPeriod. An answer
 // is not stale while it waits for that pull, since nothing suggests that it is wrong.
 
-// rotaPeriod is the mean time between two pulls of an answer.
-const rotaPeriod = 10 * time.Minute
+// auditPeriod is the mean time between two pulls of an answer.
+const auditPeriod = 10 * time.Minute
 
-// rota has the wait for the next turn of each kind.
-type rota [queryKinds]struct {
+// auditSchedule has the wait for the next turn of each kind.
+type auditSchedule [queryKinds]struct {
 	since time.Time
 	// stretch scales the wait, and keeps the hosts of a cloud from pulling in step. It is zero before the first wait.
 	stretch float64
 }
 
-// rotates reports whether answers of the kind take turns. Each tunnel_sync is announced to the whole cloud.
-func (k queryKind) rotates() bool { return k != serverAlive && k != tunnelsOfCloud }
+// audited reports whether answers of the kind take turns. Each tunnel_sync is announced to the whole cloud.
+func (k queryKind) audited() bool { return k != serverAlive && k != tunnelsOfCloud }
 
-// rotate makes due the answers whose turn has come. jitter returns a number in [0, 1).
-func (m *model) rotate(clock *alarm, jitter func() float64) {
+// scheduleAudits makes due the answers whose turn has come. jitter returns a number in [0, 1).
+func (m *model) scheduleAudits(clock *timer, jitter func() float64) {
 	for kind := range queryKinds {
-		wait := &m.rota[kind]
-		batches := (m.cache.opened[kind] + kind.batchSize() - 1) / kind.batchSize()
-		if !kind.rotates() || batches == 0 || !m.serverUp() {
+		wait := &m.audits[kind]
+		batches := (m.cache.openAnswers[kind] + kind.batchSize() - 1) / kind.batchSize()
+		if !kind.audited() || batches == 0 || !m.serverUp() {
 			wait.stretch = 0
 			continue
 		}
 		over := func() bool {
-			delay := time.Duration(wait.stretch * float64(rotaPeriod) / float64(batches))
-			return clock.ready(backoff{notBefore: wait.since.Add(delay)})
+			delay := time.Duration(wait.stretch * float64(auditPeriod) / float64(batches))
+			return clock.ready(retryState{notBefore: wait.since.Add(delay)})
 		}
 		if wait.stretch != 0 {
 			if !over() {
@@ -51,11 +51,11 @@ func (m *model) rotate(clock *alarm, jitter func() float64) {
 func (c *cache) refetchOldest(kind queryKind) {
 	var idle []*answer
 	for _, a := range c.answers {
-		if _, due := c.due[a]; a.kind == kind && !due && !a.pulling {
+		if _, due := c.due[a]; a.kind == kind && !due && !a.inFlight {
 			idle = append(idle, a)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *answer) int { return cmp.Compare(max(a.asOf, a.openedAt), max(b.asOf, b.openedAt)) })
+	slices.SortFunc(idle, func(a, b *answer) int { return cmp.Compare(max(a.pulledAt, a.openedAt), max(b.pulledAt, b.openedAt)) })
 	for _, a := range idle[:min(len(idle), kind.batchSize())] {
 		c.due[a] = struct{}{}
 	}

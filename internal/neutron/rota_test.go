@@ -12,14 +12,14 @@ import (
 func (w *world) idle(d time.Duration, jitter float64) (pulls []*pull) {
 	w.t.Helper()
 	for now, end := w.clock, w.clock.Add(d); !now.After(end); {
-		clock := alarm{now: now}
-		w.rotate(&clock, func() float64 { return jitter })
+		clock := timer{now: now}
+		w.scheduleAudits(&clock, func() float64 { return jitter })
 		wantEqual(w.t, w.fresh(), true)
 		pulls = append(pulls, w.settle()...)
-		if !clock.at.After(now) {
+		if !clock.wakeAt.After(now) {
 			w.t.Fatalf("no alarm is set")
 		}
-		now = clock.at
+		now = clock.wakeAt
 	}
 	return pulls
 }
@@ -35,7 +35,7 @@ func TestPushThatTheServerLostIsMadeGood(t *testing.T) {
 	}
 	w.save(like(resGroup).next(fields{"rules": []wire{}}))
 	w.erase(vm("10", "h1"))
-	w.idle(rotaPeriod, 0.5)
+	w.idle(auditPeriod, 0.5)
 	wantEqual(t, len(only[transport.Group](t, group).Rules), 0)
 	w.wantKeys(gone)
 	wantEqual(t, len(same.updates), updates)
@@ -51,7 +51,7 @@ func TestRotaPullsEachAnswerOnceAPeriodInFullBatches(t *testing.T) {
 			want[strconv.Itoa(i)] = turns
 		}
 		w.known(transport.GroupScope, "closed").stop()
-		for _, p := range w.idle(rotaPeriod, jitter) {
+		for _, p := range w.idle(auditPeriod, jitter) {
 			calls[p.kind]++
 			for _, id := range p.ids {
 				got[id]++
@@ -69,7 +69,7 @@ func TestLaterPullOverrulesADeletion(t *testing.T) {
 	port := w.known(transport.PortScope, "p10")
 	w.push("deleted", p)
 	w.wantKeys(port)
-	w.gap()
+	w.resync()
 	w.settle()
 	w.wantKeys(port, "p10")
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// whole returns the records of v that do not belong to one port of its list, and chooses that list.
-func (m *model) whole(v *view) []transport.Record {
+// scopeRecords returns the records of v that do not belong to one port of its list, and chooses that list.
+func (m *model) scopeRecords(v *view) []transport.Record {
 	id := v.scope.ID
 	switch v.scope.Kind {
 	case transport.HostScope:
 		// Bindings are hints, so the peers need not wait for the server to list this host's ports.
-		v.list = m.consult(v, query{kind: portsOfHost})
+		v.ports = m.read(v, query{kind: portsOfHost})
 		return append(m.hostPeers(v), m.routerMACs(v)...)
 	case transport.PortScope:
 		return m.portRecords(v)
@@ -23,15 +23,15 @@ func (m *model) whole(v *view) []transport.Record {
 	case transport.EndpointsScope:
 		return m.endpointRecords(v)
 	case transport.GroupScope:
-		return groupRecords(m.need(v, query{groupByID, id}))
+		return groupRecords(m.require(v, query{groupByID, id}))
 	case transport.MembersScope:
-		v.list = m.need(v, query{portsOfGroup, id})
+		v.ports = m.require(v, query{portsOfGroup, id})
 	case transport.AddressGroupScope:
-		if g, ok := first[*addressGroup](m.need(v, query{addressGroupByID, id})); ok {
+		if g, ok := first[*addressGroup](m.require(v, query{addressGroupByID, id})); ok {
 			return g.members
 		}
 	case transport.QoSScope:
-		if p, ok := first[*policy](m.need(v, query{policyByID, id})); ok {
+		if p, ok := first[*policy](m.require(v, query{policyByID, id})); ok {
 			return []transport.Record{p.record}
 		}
 	case transport.TrunkScope:
@@ -42,8 +42,8 @@ func (m *model) whole(v *view) []transport.Record {
 	return nil
 }
 
-// part returns the records that one port of v's list gives it.
-func (m *model) part(v *view, p *port) []transport.Record {
+// recordsOfPort returns the records that one port of v's list gives it.
+func (m *model) recordsOfPort(v *view, p *port) []transport.Record {
 	switch v.scope.Kind {
 	case transport.HostScope:
 		return []transport.Record{transport.Binding{Port: p.id}}
@@ -73,17 +73,17 @@ func all[T object](a *answer) []T {
 			ts = append(ts, t)
 		}
 	}
-	slices.SortFunc(ts, func(a, b T) int { return cmp.Compare(a.head().id, b.head().id) })
+	slices.SortFunc(ts, func(a, b T) int { return cmp.Compare(a.metadata().id, b.metadata().id) })
 	return ts
 }
 
 func (m *model) portRecords(v *view) []transport.Record {
-	p, ok := first[*port](m.need(v, query{portByID, v.scope.ID}))
+	p, ok := first[*port](m.require(v, query{portByID, v.scope.ID}))
 	if !ok || !p.wirableOn(m.host) {
 		return nil
 	}
 	// A port that is wirable anywhere would hide a wrong host name from the agent, which looks for ports it may wire.
-	if !p.boundTo(m.host) && p.migratingTo != m.host && len(m.need(v, query{kind: portsOfHost}).objects) == 0 {
+	if !p.boundTo(m.host) && p.migratingTo != m.host && len(m.require(v, query{kind: portsOfHost}).objects) == 0 {
 		return nil
 	}
 	bound, _ := p.levelOn(m.host)
@@ -100,7 +100,7 @@ func (m *model) portRecords(v *view) []transport.Record {
 	// What follows can change with the network alone. The port's own copy serves until the network is known.
 	r.Segment = bound.segment.Segment
 	inherited := p.networkPolicy
-	if n, ok := first[*network](m.consult(v, query{networkByID, p.network})); ok {
+	if n, ok := first[*network](m.read(v, query{networkByID, p.network})); ok {
 		inherited = n.policy
 		if bound.problem == "" {
 			r.Segment = m.currentSegment(v, bound.segment, n)
@@ -119,8 +119,8 @@ func (m *model) portRecords(v *view) []transport.Record {
 func (m *model) currentSegment(v *view, bound segment, n *network) transport.Segment {
 	i := slices.IndexFunc(n.segments, func(s segment) bool { return s.uuid == bound.uuid })
 	if i < 0 {
-		if v.soughtSegment != bound.uuid {
-			v.soughtSegment = bound.uuid
+		if v.refetchedForSegment != bound.uuid {
+			v.refetchedForSegment = bound.uuid
 			m.cache.refetch(query{networkByID, n.id})
 		}
 		return bound.Segment
@@ -137,13 +137,13 @@ func (m *model) networkRecords(v *view) []transport.Record {
 	id := v.scope.ID
 	var routers []*port
 	if m.dvr {
-		routers = all[*port](m.need(v, query{routersOfNetwork, id}))
+		routers = all[*port](m.require(v, query{routersOfNetwork, id}))
 	}
 	var subnets []*subnet
 	if m.dvr || m.dhcp {
-		subnets = all[*subnet](m.need(v, query{subnetsOfNetwork, id}))
+		subnets = all[*subnet](m.require(v, query{subnetsOfNetwork, id}))
 	}
-	n, ok := first[*network](m.need(v, query{networkByID, id}))
+	n, ok := first[*network](m.require(v, query{networkByID, id}))
 	if !ok {
 		return nil
 	}
@@ -182,7 +182,7 @@ func groupRecords(a *answer) []transport.Record {
 		switch {
 		case r.problem != "":
 			record.Problem = cmp.Or(record.Problem, r.problem)
-		case !r.inert:
+		case !r.matchesNothing:
 			record.Rules = append(record.Rules, r.record)
 		}
 	}

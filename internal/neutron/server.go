@@ -27,16 +27,16 @@ type server struct {
 	timeout time.Duration
 }
 
-// keywords are the arguments of a call, or the filters of a pull.
-type keywords map[string]any
+// kwargs are the arguments of a call, or the filters of a pull.
+type kwargs map[string]any
 
-func (s server) call(ctx context.Context, topic, version, method string, args keywords, result any) error {
+func (s server) call(ctx context.Context, topic, version, method string, args kwargs, result any) error {
 	to := oslo.Target{Topic: topic, Version: version, Timeout: s.timeout}
 	if topic == topicTrunk {
 		to.Namespace = "trunk"
 	}
 	if args == nil {
-		args = keywords{}
+		args = kwargs{}
 	}
 	return s.client.Call(ctx, to, method, args, result)
 }
@@ -51,27 +51,27 @@ func (s server) pull(ctx context.Context, p *pull) ([]object, error) {
 		s.timeout = min(2*time.Second<<min(p.timeouts, 3), base)
 		return nil, s.alive(ctx)
 	case portByID:
-		return s.bulkPull(ctx, resPort, keywords{"id": p.ids})
+		return s.bulkPull(ctx, resPort, kwargs{"id": p.ids})
 	case networkByID:
-		return s.bulkPull(ctx, resNetwork, keywords{"id": p.ids})
+		return s.bulkPull(ctx, resNetwork, kwargs{"id": p.ids})
 	case groupByID:
-		return s.bulkPull(ctx, resGroup, keywords{"id": p.ids})
+		return s.bulkPull(ctx, resGroup, kwargs{"id": p.ids})
 	case policyByID:
-		return s.bulkPull(ctx, resQoS, keywords{"id": p.ids})
+		return s.bulkPull(ctx, resQoS, kwargs{"id": p.ids})
 	case addressGroupByID:
-		return s.bulkPull(ctx, resAddressGroup, keywords{"id": p.ids})
+		return s.bulkPull(ctx, resAddressGroup, kwargs{"id": p.ids})
 	case subnetsOfNetwork:
-		return s.bulkPull(ctx, resSubnet, keywords{"network_id": p.ids})
+		return s.bulkPull(ctx, resSubnet, kwargs{"network_id": p.ids})
 	case trunkOfPort:
-		return s.bulkPull(ctx, resTrunk, keywords{"port_id": p.ids})
+		return s.bulkPull(ctx, resTrunk, kwargs{"port_id": p.ids})
 	case routersOfNetwork:
-		return s.bulkPull(ctx, resPort, keywords{"network_id": p.ids, "device_owner": []string{ownerDVR}})
-	case replicasOfRouter:
-		return s.bulkPull(ctx, resPort, keywords{"device_id": p.ids, "device_owner": []string{ownerHAHeartbeat}})
+		return s.bulkPull(ctx, resPort, kwargs{"network_id": p.ids, "device_owner": []string{ownerDVR}})
+	case haPortsOfRouter:
+		return s.bulkPull(ctx, resPort, kwargs{"device_id": p.ids, "device_owner": []string{ownerVRRP}})
 	case portsOfGroup:
-		return s.bulkPull(ctx, resPort, keywords{"security_group_ids": p.ids})
+		return s.bulkPull(ctx, resPort, kwargs{"security_group_ids": p.ids})
 	case portsOfNetwork:
-		return s.bulkPull(ctx, resPort, keywords{"network_id": p.ids})
+		return s.bulkPull(ctx, resPort, kwargs{"network_id": p.ids})
 	case portsOfHost:
 		return s.hostPorts(ctx, p.ids)
 	case tunnelsOfCloud:
@@ -95,9 +95,9 @@ func (s server) alive(ctx context.Context) error {
 }
 
 // bulkPull names no version, so that the server answers in its own.
-func (s server) bulkPull(ctx context.Context, r resource, filters keywords) ([]object, error) {
+func (s server) bulkPull(ctx context.Context, r resource, filters kwargs) ([]object, error) {
 	var result json.RawMessage
-	args := keywords{"resource_type": r, "version": nil, "filter_kwargs": filters}
+	args := kwargs{"resource_type": r, "version": nil, "filter_kwargs": filters}
 	if err := s.call(ctx, topicPlugin, "1.1", "bulk_pull", args, &result); err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ type portID struct {
 
 func (s server) hostPortIDs(ctx context.Context) ([]string, error) {
 	var ports []portID
-	args := keywords{"vnic_type": "normal", "host": s.cfg.Host}
+	args := kwargs{"vnic_type": "normal", "host": s.cfg.Host}
 	if err := s.call(ctx, topicPlugin, "1.7", "get_ports_by_vnic_type_and_host", args, &ports); err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (s server) hostPorts(ctx context.Context, also []string) ([]object, error) 
 	slices.Sort(ids)
 	var objects []object
 	for some := range slices.Chunk(slices.Compact(ids), portByID.batchSize()) {
-		ports, err := s.bulkPull(ctx, resPort, keywords{"id": some})
+		ports, err := s.bulkPull(ctx, resPort, kwargs{"id": some})
 		if err != nil {
 			return nil, err
 		}
@@ -150,7 +150,7 @@ func (s server) tunnels(ctx context.Context) ([]object, error) {
 				Host string `json:"host"`
 			} `json:"tunnels"`
 		}
-		args := keywords{"tunnel_ip": s.cfg.OVS.LocalIP.String(), "tunnel_type": kind, "host": s.cfg.Host}
+		args := kwargs{"tunnel_ip": s.cfg.OVS.LocalIP.String(), "tunnel_type": kind, "host": s.cfg.Host}
 		err := s.call(ctx, topicPlugin, "1.4", "tunnel_sync", args, &result)
 		if unsupportedTunnel(err) {
 			continue // No network can be of that type, and the other types must not wait for it.
@@ -172,7 +172,7 @@ func (s server) tunnels(ctx context.Context) ([]object, error) {
 
 func (s server) routerMACs(ctx context.Context) ([]object, error) {
 	var mine routerMACWire
-	if err := s.call(ctx, topicPlugin, "1.0", "get_dvr_mac_address_by_host", keywords{"host": s.cfg.Host}, &mine); err != nil {
+	if err := s.call(ctx, topicPlugin, "1.0", "get_dvr_mac_address_by_host", kwargs{"host": s.cfg.Host}, &mine); err != nil {
 		return nil, err
 	}
 	own, err := newRouterMACs(ownRouterMAC, []routerMACWire{{Host: s.cfg.Host, MAC: mine.MAC}})
@@ -196,7 +196,7 @@ func (s server) updateDevices(ctx context.Context, call *statusCall) (failed []s
 		FailedUp   []string `json:"failed_devices_up"`
 		FailedDown []string `json:"failed_devices_down"`
 	}
-	err = s.call(ctx, topicPlugin, "1.9", "update_device_list", keywords{
+	err = s.call(ctx, topicPlugin, "1.9", "update_device_list", kwargs{
 		"devices_up": append([]string{}, call.up...), "devices_down": append([]string{}, call.down...),
 		"agent_id": "ovs-agent-" + s.cfg.Host, "host": s.cfg.Host, "refresh_tunnels": call.refresh != "",
 	}, &result)
@@ -218,10 +218,10 @@ func (s server) castMarker(ctx context.Context, m marker) error {
 
 func (s server) updateTrunk(ctx context.Context, call *trunkCall) error {
 	if len(call.subports) == 0 {
-		return s.call(ctx, topicTrunk, "1.0", "update_trunk_status", keywords{"trunk_id": call.trunk, "status": call.status}, nil)
+		return s.call(ctx, topicTrunk, "1.0", "update_trunk_status", kwargs{"trunk_id": call.trunk, "status": call.status}, nil)
 	}
 	var bound map[string][]portID
-	if err := s.call(ctx, topicTrunk, "1.0", "update_subport_bindings", keywords{"subports": call.subports}, &bound); err != nil {
+	if err := s.call(ctx, topicTrunk, "1.0", "update_subport_bindings", kwargs{"subports": call.subports}, &bound); err != nil {
 		return err
 	}
 	if n := len(bound[call.trunk]); n < len(call.subports) {

@@ -322,14 +322,14 @@ func (c cloud) testRouter(t *testing.T) {
 	// The server binds the interface to a host when that host's L3 agent asks for the router.
 	port := c.h1.watch(transport.PortScope, p.ID)
 	port.awaitKeys(t)
-	labtest.Must(t, c.h1.server.call(t.Context(), topicReports, "1.2", "report_state", keywords{
-		"time": "2999-01-01T00:00:00.000000", "agent_state": keywords{"agent_state": keywords{
+	labtest.Must(t, c.h1.server.call(t.Context(), topicReports, "1.2", "report_state", kwargs{
+		"time": "2999-01-01T00:00:00.000000", "agent_state": kwargs{"agent_state": kwargs{
 			"agent_type": nr.L3AgentType, "binary": "neutron-l3-agent", "host": "h1", "topic": "l3_agent",
-			"configurations": keywords{"agent_mode": "dvr_snat"},
+			"configurations": kwargs{"agent_mode": "dvr_snat"},
 		}},
 	}, nil))
-	labtest.Must(t, c.h1.server.call(t.Context(), "q-l3-plugin", "1.0", "get_router_ids", keywords{"host": "h1"}, nil))
-	labtest.Must(t, c.h1.server.call(t.Context(), "q-l3-plugin", "1.0", "sync_routers", keywords{"host": "h1", "router_ids": []string{router.ID}}, nil))
+	labtest.Must(t, c.h1.server.call(t.Context(), "q-l3-plugin", "1.0", "get_router_ids", kwargs{"host": "h1"}, nil))
+	labtest.Must(t, c.h1.server.call(t.Context(), "q-l3-plugin", "1.0", "sync_routers", kwargs{"host": "h1", "router_ids": []string{router.ID}}, nil))
 	await(t, port, p.ID, func(r transport.Port) bool {
 		return r.DistributedRouter && !r.PortSecurity && r.Segment.ID == net.SegmentationID
 	})
@@ -359,7 +359,7 @@ func (c cloud) testRestart(t *testing.T) {
 	labtest.Eventually(t, func() error {
 		second.mu.Lock()
 		defer second.mu.Unlock()
-		if !second.model.announced[net.ID].complete {
+		if !second.model.fdbs[net.ID].complete {
 			return errors.New("the marker has not come back")
 		}
 		return nil
@@ -370,7 +370,7 @@ func (c cloud) testRestart(t *testing.T) {
 func (c cloud) testBadMessages(t *testing.T) {
 	topic := oslo.Target{Topic: "neutron-vo-Port-1.11", Server: "h2", Version: "1.1"}
 	before := c.h2.Health().Skipped
-	labtest.Must(t, c.h1.client.Cast(t.Context(), topic, "push", keywords{"event_type": "updated", "resource_list": []int{1}}))
+	labtest.Must(t, c.h1.client.Cast(t.Context(), topic, "push", kwargs{"event_type": "updated", "resource_list": []int{1}}))
 	labtest.Eventually(t, func() error {
 		if h := c.h2.Health(); h.Skipped != before+1 || !h.Fresh {
 			return fmt.Errorf("health is %+v", h)

@@ -34,14 +34,14 @@ type Transport struct {
 	client *oslo.Client
 	server server
 	log    zerolog.Logger
-	// noisy is for what a broken peer could cause without end.
-	noisy zerolog.Logger
+	// sampledLog is for what a broken peer could cause without end.
+	sampledLog zerolog.Logger
 	// instance tells this run's messages from an earlier one's.
 	instance string
 
 	skipped atomic.Uint64
-	// work wakes the dispatcher, beat the heartbeat and learned the subscriber.
-	work, beat, learned chan struct{}
+	// wakeDispatcher wakes the dispatcher, beat the heartbeat and learned the subscriber.
+	wakeDispatcher, wakeHeartbeat, wakeSubscriber chan struct{}
 
 	mu       sync.Mutex
 	model    *model
@@ -49,13 +49,13 @@ type Transport struct {
 	host     transport.HostStatus
 	// starting says that the server has yet to hear of the switch's latest start.
 	starting bool
-	// accepted says that the server binds a port to this host, or that the agent has taken the switch all the same.
-	accepted bool
+	// hostConfirmed says that the server binds a port to this host, or that the agent has taken the switch all the same.
+	hostConfirmed bool
 	// callErr is the failure of the last pull or heartbeat, and silent says that the last heartbeat got no answer.
-	callErr error
-	silent  bool
-	fresh   bool
-	since   time.Time
+	callErr         error
+	heartbeatFailed bool
+	fresh           bool
+	since           time.Time
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -72,9 +72,9 @@ func New(cfg *config.Config, log zerolog.Logger) (*Transport, error) {
 	const logBurst = 20
 	return &Transport{
 		cfg: cfg, client: client, server: server{client: client, cfg: cfg}, log: log,
-		noisy:    log.Sample(&zerolog.BurstSampler{Burst: logBurst, Period: time.Minute}),
-		instance: newUUID(),
-		work:     make(chan struct{}, 1), beat: make(chan struct{}, 1), learned: make(chan struct{}, 1),
+		sampledLog:     log.Sample(&zerolog.BurstSampler{Burst: logBurst, Period: time.Minute}),
+		instance:       newUUID(),
+		wakeDispatcher: make(chan struct{}, 1), wakeHeartbeat: make(chan struct{}, 1), wakeSubscriber: make(chan struct{}, 1),
 		model: newModel(settingsOf(cfg)), versions: versions{}, starting: true, since: time.Now(),
 	}, nil
 }
@@ -97,7 +97,7 @@ func (t *Transport) Run(ctx context.Context) error {
 	g.Go(func() error { return t.client.Run(ctx) })
 	g.Go(func() error {
 		// A pull that began before the subscriptions were in place could miss a change for good.
-		if !bound(ctx, listeners) {
+		if !awaitListeners(ctx, listeners) {
 			return nil
 		}
 		g.Go(func() error { t.dispatch(ctx); return nil })
@@ -109,14 +109,14 @@ func (t *Transport) Run(ctx context.Context) error {
 				return nil
 			case <-t.client.Gaps():
 				t.resync("messages may have been lost")
-				wake(t.beat)
+				wake(t.wakeHeartbeat)
 			}
 		}
 	})
 	return g.Wait()
 }
 
-func bound(ctx context.Context, listeners []*oslo.Listener) bool {
+func awaitListeners(ctx context.Context, listeners []*oslo.Listener) bool {
 	for _, l := range listeners {
 		if l.Wait(ctx) != nil {
 			return false
@@ -197,15 +197,15 @@ func (t *Transport) update(event func(*model)) {
 	defer t.mu.Unlock()
 	event(t.model)
 	t.model.flush()
-	if fresh := t.model.fresh() && !t.silent; fresh != t.fresh {
+	if fresh := t.model.fresh() && !t.heartbeatFailed; fresh != t.fresh {
 		t.fresh, t.since = fresh, time.Now()
 	}
-	wake(t.work)
+	wake(t.wakeDispatcher)
 }
 
 func (t *Transport) resync(why string) {
 	t.log.Info().Str("reason", why).Msg("Pulling everything from neutron-server again")
-	t.update((*model).gap)
+	t.update((*model).resync)
 }
 
 // dispatch begins each call as soon as the model has one ready. The model bounds how many are in flight.
@@ -213,7 +213,7 @@ func (t *Transport) dispatch(ctx context.Context) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	for ctx.Err() == nil {
-		clock := alarm{now: time.Now()}
+		clock := timer{now: time.Now()}
 		t.mu.Lock()
 		for _, call := range t.model.nextStatusCalls(&clock) {
 			calls.Go(func() { t.sendStatus(ctx, call) })
@@ -221,19 +221,19 @@ func (t *Transport) dispatch(ctx context.Context) {
 		for _, call := range t.model.nextTrunkCalls(&clock) {
 			calls.Go(func() { t.sendTrunk(ctx, call) })
 		}
-		t.model.rotate(&clock, rand.Float64)
+		t.model.scheduleAudits(&clock, rand.Float64)
 		for _, p := range t.model.nextPulls(&clock) { // Last, since the others may ask for pulls.
 			calls.Go(func() { t.pull(ctx, p) })
 		}
 		t.mu.Unlock()
 
 		var retry <-chan time.Time
-		if !clock.at.IsZero() {
-			retry = time.After(time.Until(clock.at))
+		if !clock.wakeAt.IsZero() {
+			retry = time.After(time.Until(clock.wakeAt))
 		}
 		select {
 		case <-ctx.Done():
-		case <-t.work:
+		case <-t.wakeDispatcher:
 		case <-retry:
 		}
 	}
@@ -245,12 +245,12 @@ func (t *Transport) pull(ctx context.Context, p *pull) {
 		return
 	}
 	if err != nil {
-		t.noisy.Warn().Err(err).Stringer("what", p.kind).Int("count", len(p.ids)).Strs("ids", p.ids[:min(len(p.ids), 3)]).
+		t.sampledLog.Warn().Err(err).Stringer("what", p.kind).Int("count", len(p.ids)).Strs("ids", p.ids[:min(len(p.ids), 3)]).
 			Msg("A pull failed and will be retried; the switch stays as it is")
 	}
 	for _, o := range objects {
-		if h := o.head(); h.problem != "" {
-			t.noisy.Warn().Str("type", string(h.resource)).Str("id", h.id).Str("problem", h.problem).
+		if h := o.metadata(); h.problem != "" {
+			t.sampledLog.Warn().Str("type", string(h.resource)).Str("id", h.id).Str("problem", h.problem).
 				Msg("neutron-server has an object that cannot be used as it is")
 		}
 	}
@@ -261,7 +261,7 @@ func (t *Transport) pull(ctx context.Context, p *pull) {
 		}
 		m.pullSucceeded(p, objects)
 		if t.versions.learn(objects) {
-			wake(t.learned)
+			wake(t.wakeSubscriber)
 		}
 	})
 }
@@ -277,7 +277,7 @@ func (t *Transport) sendStatus(ctx context.Context, call *statusCall) {
 		return
 	}
 	if err != nil {
-		t.noisy.Warn().Err(err).Strs("ports", failed).Msg("Port statuses will be reported again")
+		t.sampledLog.Warn().Err(err).Strs("ports", failed).Msg("Port statuses will be reported again")
 	}
 	t.update(func(m *model) { m.statusCallEnded(call, failed, failureOf(err)) })
 }
@@ -289,7 +289,7 @@ func (t *Transport) sendTrunk(ctx context.Context, call *trunkCall) {
 	}
 	var f *failure
 	if err != nil {
-		t.noisy.Warn().Err(err).Str("trunk", call.trunk).Msg("A trunk's call failed and will be retried")
+		t.sampledLog.Warn().Err(err).Str("trunk", call.trunk).Msg("A trunk's call failed and will be retried")
 		f = new(failureOf(err))
 	}
 	t.update(func(m *model) { m.trunkCallEnded(call, f) })

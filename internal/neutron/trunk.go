@@ -42,7 +42,7 @@ func newTrunk(w *versioned[trunkWire]) (*trunk, error) {
 	t := &trunk{meta: m, parent: w.Data.Parent, status: w.Data.Status}
 	for _, s := range w.Data.Subports {
 		if s.Data.Port == "" || s.Data.Type != "vlan" || s.Data.VLAN < 1 || s.Data.VLAN > maxVLAN {
-			t.complain("subport %.40q has no usable VLAN", s.Data.Port)
+			t.setProblem("subport %.40q has no usable VLAN", s.Data.Port)
 			continue
 		}
 		s.Data.Trunk = t.id
@@ -68,41 +68,41 @@ type subportBinder struct {
 	// tried has the revision that each subport had when the server last took it for binding.
 	tried map[string]uint64
 	// pending says that the last look found a subport still to be bound, and stale that it is time for another.
-	pending, stale bool
-	sending        bool
-	retry          backoff
+	pending, needsCheck bool
+	inFlight            bool
+	retry               retryState
 }
 
 type trunkReport struct {
 	parent string
 	state  transport.State
-	// told is the status that the server has, as far as is known. Adding, binding or removing a subport changes it.
-	told string
+	// sent is the status that the server has, as far as is known. Adding, binding or removing a subport changes it.
+	sent string
 	// pulledAt is the last pull of the trunk that told has been checked against.
-	pulledAt tick
-	sending  bool
-	retry    backoff
+	pulledAt logicalTime
+	inFlight bool
+	retry    retryState
 }
 
-func (w *trunkWork) gap() {
+func (w *trunkWork) resync() {
 	for _, b := range w.subports {
-		b.retry = backoff{}
+		b.retry = retryState{}
 	}
 	for _, r := range w.trunkReports {
-		r.retry = backoff{}
+		r.retry = retryState{}
 	}
 }
 
 func (m *model) trunkRecords(v *view) []transport.Record {
-	t, ok := first[*trunk](m.need(v, query{trunkOfPort, v.scope.ID}))
+	t, ok := first[*trunk](m.require(v, query{trunkOfPort, v.scope.ID}))
 	m.setSubports(v.scope.ID, t)
 	if !ok {
 		return nil
 	}
-	m.need(v, query{portByID, t.parent})
+	m.require(v, query{portByID, t.parent})
 	record := transport.Trunk{ID: t.id, Revision: t.revision, Parent: t.parent}
 	for _, s := range t.subports {
-		if p, ok := first[*port](m.need(v, query{portByID, s.Port})); ok {
+		if p, ok := first[*port](m.require(v, query{portByID, s.Port})); ok {
 			record.Subports = append(record.Subports, transport.Subport{Port: s.Port, VLAN: s.VLAN, MAC: p.mac})
 		}
 	}
@@ -129,7 +129,7 @@ func (m *model) setSubports(parent string, t *trunk) {
 		b = &subportBinder{tried: map[string]uint64{}}
 		m.subports[parent] = b
 	}
-	b.trunk, b.stale = t, true
+	b.trunk, b.needsCheck = t, true
 	for _, s := range t.subports {
 		if m.parents[s.Port] != parent {
 			m.parents[s.Port] = parent
@@ -145,11 +145,11 @@ func (t *trunk) has(port string) bool {
 // subportsChanged applies a SubPort push. Those have no revision to order them by, so the trunk is pulled again.
 func (m *model) subportsChanged(trunkID string) {
 	if r := (ref{resTrunk, trunkID}); m.cache.entries[r] != nil {
-		m.cache.doubt(r)
+		m.cache.refetchHolders(r)
 		return
 	}
 	for s := range m.views {
-		if q := (query{trunkOfPort, s.ID}); s.Kind == transport.TrunkScope && m.trunks && m.cache.answers[q].pulling {
+		if q := (query{trunkOfPort, s.ID}); s.Kind == transport.TrunkScope && m.trunks && m.cache.answers[q].inFlight {
 			m.cache.refetch(q) // It may turn out to be that trunk.
 		}
 	}
@@ -163,7 +163,7 @@ func (m *model) setTrunkStatus(s transport.TrunkStatus) {
 	}
 	if e := m.cache.entries[ref{resTrunk, s.ID}]; e != nil && r.parent == "" {
 		if t, ok := e.object.(*trunk); ok {
-			r.parent, r.told = t.parent, t.status
+			r.parent, r.sent = t.parent, t.status
 		}
 	}
 	r.state = s.State
@@ -182,39 +182,39 @@ type trunkCall struct {
 
 // nextTrunkCalls returns the calls to begin now. A trunk has one at a time, and its status follows its bindings,
 // since the server puts a trunk in BUILD whenever it binds a subport.
-func (m *model) nextTrunkCalls(clock *alarm) []*trunkCall {
+func (m *model) nextTrunkCalls(clock *timer) []*trunkCall {
 	if !m.serverUp() {
 		return nil
 	}
 	var calls []*trunkCall
 	for _, b := range m.subports {
 		r := m.trunkReports[b.trunk.id]
-		if !b.stale || b.sending || r != nil && r.sending || m.trunkCalls == statusCalls || !clock.ready(b.retry) {
+		if !b.needsCheck || b.inFlight || r != nil && r.inFlight || m.trunkCalls == maxStatusCalls || !clock.ready(b.retry) {
 			continue
 		}
 		if call := m.bindCall(b); call != nil {
-			b.sending = true
+			b.inFlight = true
 			m.trunkCalls++
 			calls = append(calls, call)
 		}
 	}
 	for id, r := range m.trunkReports {
 		b := m.subports[r.parent]
-		if r.sending || b != nil && (b.sending || b.pending && b.retry.failures == 0) {
+		if r.inFlight || b != nil && (b.inFlight || b.pending && b.retry.failures == 0) {
 			continue
 		}
 		if e := m.cache.entries[ref{resTrunk, id}]; b != nil && e != nil && e.pulledAt > r.pulledAt {
-			if r.pulledAt = e.pulledAt; b.trunk.status != r.told {
-				r.told = ""
+			if r.pulledAt = e.pulledAt; b.trunk.status != r.sent {
+				r.sent = ""
 			}
 		}
 		switch status := m.trunkStatus(r, b); {
-		case status == "" || status == r.told:
+		case status == "" || status == r.sent:
 			if r.state == transport.Down || r.state == transport.Waiting && b == nil {
 				delete(m.trunkReports, id)
 			}
-		case m.trunkCalls < statusCalls && clock.ready(r.retry):
-			r.sending = true
+		case m.trunkCalls < maxStatusCalls && clock.ready(r.retry):
+			r.inFlight = true
 			m.trunkCalls++
 			calls = append(calls, &trunkCall{trunk: id, status: status, report: r})
 		}
@@ -224,7 +224,7 @@ func (m *model) nextTrunkCalls(clock *alarm) []*trunkCall {
 
 // bindCall returns a call for the subports that are not bound here although their parent is, or is about to be.
 func (m *model) bindCall(b *subportBinder) *trunkCall {
-	b.stale, b.pending = false, false
+	b.needsCheck, b.pending = false, false
 	if parent, _ := m.cache.port(b.trunk.parent); parent == nil || cmp.Or(parent.migratingTo, parent.host) != m.host {
 		return nil
 	}
@@ -238,12 +238,12 @@ func (m *model) bindCall(b *subportBinder) *trunkCall {
 			continue
 		}
 		b.pending = true
-		if e.changedAt > listed.asOf {
+		if e.changedAt > listed.pulledAt {
 			// It may be unbound because it has just left the trunk, and the server would bind it all the same.
 			m.cache.refetch(listed.query)
 			return nil
 		}
-		if len(call.subports) < m.step {
+		if len(call.subports) < m.portsPerCall {
 			call.subports, call.revisions = append(call.subports, s), append(call.revisions, p.revision)
 		}
 	}
@@ -281,18 +281,18 @@ func (m *model) bindingFailed(s subportWire) bool {
 func (m *model) trunkCallEnded(call *trunkCall, f *failure) {
 	m.trunkCalls--
 	if r := call.report; r != nil {
-		if r.sending = false; f != nil {
-			r.told = ""
+		if r.inFlight = false; f != nil {
+			r.sent = ""
 			r.retry.fail(f.at, f.jitter)
 		} else {
-			r.told, r.retry = call.status, backoff{}
+			r.sent, r.retry = call.status, retryState{}
 		}
 		return
 	}
 	b := call.binder
-	b.sending, b.stale = false, true
+	b.inFlight, b.needsCheck = false, true
 	if r := m.trunkReports[call.trunk]; r != nil {
-		r.told = ""
+		r.sent = ""
 	} else if m.subports[b.trunk.parent] == b {
 		m.trunkReports[call.trunk] = &trunkReport{parent: b.trunk.parent, state: transport.Waiting}
 	}
@@ -300,7 +300,7 @@ func (m *model) trunkCallEnded(call *trunkCall, f *failure) {
 		b.retry.fail(f.at, f.jitter)
 		return
 	}
-	b.retry = backoff{}
+	b.retry = retryState{}
 	for i, s := range call.subports {
 		b.tried[s.Port] = call.revisions[i]
 	}

@@ -43,7 +43,7 @@ func (vs versions) learn(objects []object) (news bool) {
 		}
 	}
 	for _, o := range objects {
-		note(o.head().resource, o.head().version)
+		note(o.metadata().resource, o.metadata().version)
 		if t, ok := o.(*trunk); ok {
 			note(resSubport, t.subportVersion)
 		}

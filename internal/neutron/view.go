@@ -19,14 +19,14 @@ type view struct {
 
 	// reads says of each answer that the view has read whether it must be known before anything is delivered.
 	reads map[*answer]bool
-	list  *answer
-	// awaited has the ports that only l2population can place. The first snapshot waits for its table.
-	awaited map[ref]struct{}
-	// soughtSegment is the last segment for whose sake a port's network was pulled again.
-	soughtSegment string
+	ports *answer
+	// unlocated has the ports that only l2population can place. The first snapshot waits for its table.
+	unlocated map[ref]struct{}
+	// refetchedForSegment is the last segment for whose sake a port's network was pulled again.
+	refetchedForSegment string
 
-	staleWhole bool
-	stalePorts map[ref]struct{}
+	dirty      bool
+	dirtyPorts map[ref]struct{}
 
 	sources map[ref][]transport.Record
 	records map[string]sharedRecord
@@ -41,14 +41,14 @@ type sharedRecord struct {
 }
 
 type watcher struct {
-	deliver func(transport.Update)
-	started bool
+	deliver     func(transport.Update)
+	hasSnapshot bool
 }
 
 func newView(s transport.Scope) *view {
 	return &view{
-		scope: s, staleWhole: true, awaited: map[ref]struct{}{},
-		watchers: map[*watcher]struct{}{}, reads: map[*answer]bool{}, stalePorts: map[ref]struct{}{},
+		scope: s, dirty: true, unlocated: map[ref]struct{}{},
+		watchers: map[*watcher]struct{}{}, reads: map[*answer]bool{}, dirtyPorts: map[ref]struct{}{},
 		sources: map[ref][]transport.Record{}, records: map[string]sharedRecord{}, before: map[string]transport.Record{},
 	}
 }
@@ -100,10 +100,10 @@ func (v *view) publish() {
 	change := v.takeChange()
 	for w := range v.watchers {
 		switch {
-		case !w.started && len(v.awaited) == 0:
-			w.started = true
+		case !w.hasSnapshot && len(v.unlocated) == 0:
+			w.hasSnapshot = true
 			w.deliver(v.snapshot())
-		case w.started && len(change.Put)+len(change.Delete) > 0:
+		case w.hasSnapshot && len(change.Put)+len(change.Delete) > 0:
 			w.deliver(change)
 		}
 	}
