@@ -38,6 +38,9 @@ type Network struct {
 	QoSPolicy string
 	// Subnets are needed only for DHCP and distributed routing.
 	Subnets []Subnet
+	// Withheld says why the segment may not carry the network's frames yet, such as a host that still uses it for
+	// another network. Meanwhile the network's ports reach only each other on one host, and are reported waiting.
+	Withheld string
 }
 
 // Subnet is an address range of a Network.

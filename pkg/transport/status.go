@@ -35,6 +35,8 @@ type HostStatus struct {
 	Synced bool
 	// Blank says that the agent found no working port, so that an empty control plane would close none.
 	Blank bool
+	// Awaited names, in order, the unknown or unreadable data for which ports keep the flows that they had.
+	Awaited []string
 	// PortsUp counts the ports that are Up.
 	PortsUp int
 	// DatapathTypes and InterfaceTypes are what the switch supports.

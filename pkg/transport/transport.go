@@ -95,4 +95,9 @@ type Update struct {
 	// Unreadable, alone and before the first snapshot, says that none will come until somebody mends a record. The
 	// scope stays unknown, but only ports that are working are worth waiting for it.
 	Unreadable bool
+	// Problem goes with Unreadable. It names the record that cannot be read, and says why.
+	Problem string
+	// More says that the next Update, of whichever scope, belongs to the same change. The agent applies none of them
+	// until one comes without More, which may be empty. A transport delivers nothing else in between.
+	More bool
 }
