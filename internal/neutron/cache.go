@@ -6,7 +6,8 @@ import "slices"
 type entry struct {
 	object  object
 	holders []*answer
-	// pushedAt is its last push, changedAt its last new revision, and pulledAt the start of the last pull to give it.
+	// pushedAt is when it was last pushed, changedAt when its revision last changed, and pulledAt when the last pull
+	// that returned it began.
 	pushedAt, changedAt, pulledAt logicalTime
 }
 
@@ -22,7 +23,7 @@ type cache struct {
 
 	// due holds the answers that need a pull which has not begun.
 	due map[*answer]struct{}
-	// resyncAt is when pushes last may have been lost, and stale counts the answers not pulled since.
+	// resyncAt is when pushes last may have been lost, and staleAnswers counts the answers not pulled since.
 	resyncAt     logicalTime
 	staleAnswers int
 
@@ -53,7 +54,8 @@ func (c *cache) open(q query) *answer {
 	if e := c.entries[ref{resPort, q.id}]; q.kind == portByID && e != nil {
 		e.holders = append(e.holders, a)
 		a.objects[e.object.metadata().ref] = e.object
-		if a.known = c.isCurrent(e); a.known {
+		a.known = c.isCurrent(e)
+		if a.known {
 			return a
 		}
 	}
@@ -62,7 +64,7 @@ func (c *cache) open(q query) *answer {
 }
 
 // isCurrent reports whether a held port can stand in for a pull. A push may have waited in a queue since before the
-// last gap, or since an earlier run, so pushes count only once this host's ports have been pulled.
+// last resync, or since an earlier run, so pushes count only once this host's ports have been pulled.
 func (c *cache) isCurrent(e *entry) bool {
 	local := c.answers[query{kind: portsOfHost}]
 	return e.pulledAt > c.resyncAt || e.pushedAt > c.resyncAt && local.known && !local.stale
@@ -82,10 +84,12 @@ func (c *cache) close(a *answer) {
 	delete(c.due, a)
 }
 
+// release takes an object out of an answer, and forgets it if no other holds it.
 func (c *cache) release(a *answer, r ref) {
 	delete(a.objects, r)
 	e := c.entries[r]
-	if e.holders = slices.DeleteFunc(e.holders, func(h *answer) bool { return h == a }); len(e.holders) == 0 {
+	e.holders = slices.DeleteFunc(e.holders, func(h *answer) bool { return h == a })
+	if len(e.holders) == 0 {
 		delete(c.entries, r)
 	}
 }
@@ -126,7 +130,8 @@ func (c *cache) resync() {
 	}
 }
 
-// applyPush applies an object from a push and reports whether it was news. An equal revision is: some changes keep it.
+// applyPush applies an object from a push and reports whether it was accepted. An equal revision is
+// accepted, because some changes do not raise it.
 func (c *cache) applyPush(o object) bool {
 	h := o.metadata()
 	last, _ := c.history.get(h.ref)
@@ -150,6 +155,7 @@ func (c *cache) applyDeletion(r ref, forever bool) {
 	c.drop(r)
 }
 
+// drop takes an object out of every answer.
 func (c *cache) drop(r ref) {
 	if e := c.entries[r]; e != nil {
 		for _, a := range slices.Clone(e.holders) {
@@ -198,7 +204,7 @@ func (c *cache) store(o object) *entry {
 	return e
 }
 
-// applyPull applies the result of a pull for answers that began at the given time, after the last gap. What was
+// applyPull applies the result of a pull for answers that began at the given time, after the last resync. What was
 // learned since then wins.
 func (c *cache) applyPull(answers []*answer, began logicalTime, objects []object) {
 	found := make(map[ref]bool, len(objects))
@@ -220,6 +226,7 @@ func (c *cache) applyPull(answers []*answer, began logicalTime, objects []object
 	}
 }
 
+// applyPulled stores one object of a pull, unless something newer was learned after the pull began.
 func (c *cache) applyPulled(o object, began logicalTime) {
 	h := o.metadata()
 	last, _ := c.history.get(h.ref)
@@ -230,7 +237,7 @@ func (c *cache) applyPulled(o object, began logicalTime) {
 	switch {
 	case last.at > began && h.revision <= last.revision && (e == nil || e.object.metadata().revision < last.revision):
 		if last.inferred && h.revision == last.revision {
-			break // This is the change that an absence pointed to.
+			break // An earlier pull lacked the object because of this very change.
 		}
 		return
 	case e == nil:

@@ -16,7 +16,7 @@ func TestPushedPortNeedsNoPull(t *testing.T) {
 	w := newWorld(t)
 	host := w.known(transport.HostScope, "")
 	w.commit(vm("10", "h1"), vm("11", "h2"))
-	w.wantKeys(host, "binding/p10", "peer/10.99.1.12", "peer/10.99.1.13")
+	w.wantKeys(host, "binding/p10")
 	w.wantKeys(w.follow(transport.PortScope, "p10"), "p10")
 	if p, _ := w.cache.port("p11"); p != nil {
 		t.Error("a port of another host was kept though no scope covers it")
@@ -84,7 +84,7 @@ func TestDeletedRuleStaysDeletedInsideAnOlderGroup(t *testing.T) {
 	wantEqual(t, len(only[transport.Group](t, group).Rules), 0)
 }
 
-func TestGapIsFollowedByAPullThatFindsDeletions(t *testing.T) {
+func TestResyncIsFollowedByAPullThatFindsDeletions(t *testing.T) {
 	w := newWorld(t)
 	local, remote, g := vm("10", "h1"), vm("11", "h2"), like(resGroup)
 	w.save(local, remote, g)
@@ -107,7 +107,7 @@ func TestGapIsFollowedByAPullThatFindsDeletions(t *testing.T) {
 	w.push("updated", remote)
 	w.wantKeys(port)
 	w.wantKeys(members)
-	w.wantKeys(host, "peer/10.99.1.12", "peer/10.99.1.13")
+	w.wantKeys(host)
 	wantEqual(t, len(only[transport.Group](t, group).Rules), 0)
 }
 

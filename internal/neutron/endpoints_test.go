@@ -146,3 +146,34 @@ func TestTableIsNotAwaitedWhereNoReportCanAskForIt(t *testing.T) {
 		}
 	}
 }
+
+func TestMACMadeAgainOnAnotherHostOutlivesItsOldPort(t *testing.T) {
+	for _, oldID := range []string{"a", "z"} {
+		w := newWorld(t)
+		old := vm("11", "h2", fields{"id": oldID})
+		w.save(old)
+		endpoints := w.known(transport.EndpointsScope, recordedNetwork)
+		w.commit(vm("11", "h3"))
+		w.commit(old.next(status("DOWN")))
+		w.push("deleted", old)
+		w.castFDB((*model).addFDBEntry, "10.99.1.12", [2]string{"fa:16:3e:00:00:11", "10.1.0.11"})
+		w.wantKeys(endpoints, "endpoint/fa:16:3e:00:00:11", "peer/10.99.1.13")
+		wantEqual(t, endpoints.records["endpoint/fa:16:3e:00:00:11"].(transport.Endpoint).Peer, addr("10.99.1.13"))
+	}
+}
+
+func TestWithL2populationAHostIsAdmittedOnlyOnItsOwnNetworks(t *testing.T) {
+	w := newWorld(t)
+	w.save(vm("11", "h2", fields{"network_id": "red"}), vm("12", "h3"))
+	w.wantKeys(w.known(transport.HostScope, ""))
+	w.wantKeys(w.known(transport.EndpointsScope, recordedNetwork), "endpoint/fa:16:3e:00:00:12", "peer/10.99.1.13")
+}
+
+func TestSubportsFormerHostStaysAdmitted(t *testing.T) {
+	w := newWorld(t)
+	p := vm("11", "h2", fields{"device_owner": ownerSubport})
+	w.save(p)
+	endpoints := w.known(transport.EndpointsScope, recordedNetwork)
+	w.commit(p.next(on("h3")), p.next().next(on("h3")))
+	w.wantKeys(endpoints, "endpoint/fa:16:3e:00:00:11", "peer/10.99.1.12", "peer/10.99.1.13")
+}

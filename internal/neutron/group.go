@@ -5,18 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 
+	"github.com/ovsagentd/ovsagentd/internal/ipproto"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-)
-
-const (
-	protoICMP   = 1
-	protoTCP    = 6
-	protoUDP    = 17
-	protoICMPv6 = 58
-	protoSCTP   = 132
 )
 
 type groupWire struct {
@@ -108,16 +100,16 @@ func (r *rule) readService(d *ruleWire) error {
 	if err != nil {
 		return err
 	}
-	if r.record.IPv6 && number == protoICMP {
-		number = protoICMPv6
+	if r.record.IPv6 && number == ipproto.ICMP {
+		number = ipproto.ICMPv6
 	}
 	r.record.Protocol, r.matchesNothing = number, number == 0
 	switch number {
-	case protoICMP, protoICMPv6:
+	case ipproto.ICMP, ipproto.ICMPv6:
 		if r.record.ICMPType, err = icmpField(d.Min); err == nil && d.Min != nil {
 			r.record.ICMPCode, err = icmpField(d.Max)
 		}
-	case protoTCP, protoUDP, protoSCTP:
+	case ipproto.TCP, ipproto.UDP, ipproto.SCTP:
 		r.record.PortMin, r.record.PortMax, err = portRange(d.Min, d.Max)
 	}
 	return err
@@ -169,15 +161,10 @@ func (r *rule) readRemote(d *ruleWire) error {
 }
 
 func protocolNumber(name string) (uint8, error) {
-	if n, err := strconv.ParseUint(name, 10, 8); err == nil {
-		return uint8(n), nil
+	if strings.EqualFold(name, "hopopt") {
+		return 0, nil
 	}
-	n, ok := map[string]uint8{
-		"ip": 0, "hopopt": 0, "icmp": protoICMP, "igmp": 2, "ipip": 4, "tcp": protoTCP, "egp": 8, "udp": protoUDP,
-		"dccp": 33, "ipv6-encap": 41, "ipv6-route": 43, "ipv6-frag": 44, "rsvp": 46, "gre": 47, "esp": 50, "ah": 51,
-		"ipv6-icmp": protoICMPv6, "icmpv6": protoICMPv6, "ipv6-nonxt": 59, "ipv6-opts": 60, "ospf": 89, "vrrp": 112,
-		"pgm": 113, "sctp": protoSCTP, "udplite": 136,
-	}[strings.ToLower(name)]
+	n, ok := ipproto.Number(strings.ToLower(name))
 	if !ok {
 		return 0, fmt.Errorf("protocol %.40q is unknown; give its number instead", name)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -268,6 +269,9 @@ func (m *mirror) apply(u transport.Update) {
 	}
 	for _, r := range u.Put {
 		m.records[r.Key()] = r
+	}
+	if len(u.Put) > 1 {
+		u.Put = slices.SortedFunc(slices.Values(u.Put), func(a, b transport.Record) int { return strings.Compare(a.Key(), b.Key()) })
 	}
 	m.updates = append(m.updates, u)
 }

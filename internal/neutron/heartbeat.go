@@ -9,74 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// agentState is the body of report_state. The server knows an agent by its type and host, and schedulers and
-// operators' tools look for Neutron's names, so those are kept.
-type agentState struct {
-	Type           string            `json:"agent_type"`
-	Binary         string            `json:"binary"`
-	Host           string            `json:"host"`
-	Topic          string            `json:"topic"`
-	UUID           string            `json:"uuid"`
-	Start          bool              `json:"start_flag,omitempty"`
-	Versions       map[string]string `json:"resource_versions,omitempty"`
-	Configurations configurations    `json:"configurations"`
-}
-
-// configurations is what the server binds ports by and hands to Placement. Each report replaces all of it.
-type configurations struct {
-	config.Placement
-	BridgeMappings     map[string]string       `json:"bridge_mappings"`
-	IntegrationBridge  string                  `json:"integration_bridge"`
-	TunnelTypes        []transport.NetworkType `json:"tunnel_types"`
-	TunnelingIP        *string                 `json:"tunneling_ip"`
-	L2Population       bool                    `json:"l2_population"`
-	ARPResponder       bool                    `json:"arp_responder_enabled"`
-	DistributedRouting bool                    `json:"enable_distributed_routing"`
-	InDistributedMode  bool                    `json:"in_distributed_mode"`
-	LogHeartbeats      bool                    `json:"log_agent_heartbeats"`
-	Extensions         []string                `json:"extensions"`
-	DatapathType       string                  `json:"datapath_type"`
-	Capabilities       capabilities            `json:"ovs_capabilities"`
-	VhostUserSocketDir string                  `json:"vhostuser_socket_dir"`
-	HybridPlug         bool                    `json:"ovs_hybrid_plug"`
-	SmartNIC           bool                    `json:"baremetal_smartnic"`
-	Devices            int                     `json:"devices"`
-	// Implementation tells operators which hosts have been converted.
-	Implementation string `json:"implementation"`
-}
-
-type capabilities struct {
-	DatapathTypes  []string `json:"datapath_types"`
-	InterfaceTypes []string `json:"iface_types"`
-}
-
-// newAgentState sends empty lists and maps as such, because the server cannot take null for them.
-func newAgentState(cfg *config.Config, host transport.HostStatus) agentState {
-	c := configurations{
-		Placement: cfg.Placement, BridgeMappings: map[string]string{}, IntegrationBridge: cfg.OVS.IntegrationBridge,
-		TunnelTypes:  append([]transport.NetworkType{}, cfg.Agent.TunnelTypes...),
-		L2Population: cfg.Agent.L2Population, ARPResponder: cfg.Agent.ARPResponder,
-		DistributedRouting: cfg.Agent.DistributedRouting, InDistributedMode: cfg.Agent.DistributedRouting,
-		LogHeartbeats: cfg.Agent.LogHeartbeats, Extensions: append([]string{}, cfg.Agent.Extensions...),
-		DatapathType: cfg.OVS.DatapathType, VhostUserSocketDir: cfg.OVS.VhostUserSocketDir,
-		Capabilities: capabilities{append([]string{}, host.DatapathTypes...), append([]string{}, host.InterfaceTypes...)},
-		Devices:      host.PortsUp, Implementation: "ovsagentd",
-	}
-	maps.Copy(c.BridgeMappings, cfg.OVS.BridgeMappings)
-	if cfg.OVS.LocalIP.IsValid() {
-		c.TunnelingIP = new(cfg.OVS.LocalIP.String())
-	}
-	return agentState{
-		Type: "Open vSwitch agent", Binary: "neutron-openvswitch-agent", Host: cfg.Host, Topic: "N/A",
-		UUID: newUUID(), Configurations: c,
-	}
-}
-
-// setHost has a change that bears on binding reported at once. The caller holds t.mu.
+// setHost takes the host's status, and sends a heartbeat at once if a change bears on the binding of ports.
+// The caller holds t.mu.
 func (t *Transport) setHost(h transport.HostStatus) {
 	if h.Synced && !t.hostConfirmed {
 		t.hostConfirmed = true
@@ -107,8 +44,8 @@ func (t *Transport) heartbeat(ctx context.Context) {
 			return
 		} else if err != nil {
 			t.sampledLog.Warn().Err(err).Msg("A heartbeat did not reach neutron-server")
-			f := failureOf(err)
-			if retry.fail(f.at, f.jitter); retry.notBefore.Before(next) {
+			retry.fail(time.Now())
+			if retry.notBefore.Before(next) {
 				next = retry.notBefore
 			}
 		} else {
@@ -123,7 +60,7 @@ func (t *Transport) heartbeat(ctx context.Context) {
 	}
 }
 
-// heartbeatSession is what the server has taken from this run's heartbeats.
+// heartbeatSession is what the server has heard in this run's heartbeats.
 type heartbeatSession struct {
 	answered bool
 	versions map[string]string
@@ -133,26 +70,27 @@ func (t *Transport) reportState(ctx context.Context, session *heartbeatSession) 
 	t.mu.Lock()
 	host, starting, versions := t.host, t.starting, t.versions.oldest()
 	// The first heartbeat makes the server's record of the host, so it waits for a sign that the name is right.
-	bound := t.model.cache.answers[query{kind: portsOfHost}]
-	t.hostConfirmed = t.hostConfirmed || bound != nil && len(bound.objects) > 0
-	accepted := t.hostConfirmed
+	local := t.model.cache.answers[query{kind: portsOfHost}]
+	t.hostConfirmed = t.hostConfirmed || local != nil && len(local.objects) > 0
+	confirmed := t.hostConfirmed
 	t.mu.Unlock()
-	if !host.SwitchUp || !accepted {
+	if !host.SwitchUp || !confirmed {
 		return nil
 	}
 	state := newAgentState(t.cfg, host)
-	if state.Start = starting; starting || !maps.Equal(versions, session.versions) {
+	state.Start = starting
+	if starting || !maps.Equal(versions, session.versions) {
 		state.Versions = versions // Each report of them is passed on to every other server.
 	}
 	const leastTimeout = 5 * time.Second
 	s := t.server
 	s.timeout = max(t.cfg.Agent.ReportInterval, leastTimeout)
-	var verdict string
+	var agentStatus string
 	err := s.call(ctx, topicReports, "1.2", "report_state", kwargs{
 		"agent_state": kwargs{"agent_state": state},
 		"time":        time.Now().UTC().Format("2006-01-02T15:04:05.000000"),
-	}, &verdict)
-	if err == nil && verdict == "" {
+	}, &agentStatus)
+	if err == nil && agentStatus == "" {
 		err = errors.New("it is dated before the server's start; if this goes on, set this host's clock")
 	}
 	t.update(func(*model) {
@@ -165,10 +103,10 @@ func (t *Transport) reportState(ctx context.Context, session *heartbeatSession) 
 	// At the first answer nothing can have been missed. Later, "new" means that the agent was deleted, and its tunnel
 	// endpoints and DVR MAC with it.
 	session.versions = versions
-	if session.answered && verdict != "alive" {
+	if session.answered && agentStatus != "alive" {
 		t.resync("the server had given this agent up")
 	}
-	if verdict == "new" {
+	if agentStatus == "new" {
 		session.versions = state.Versions
 	}
 	session.answered = true

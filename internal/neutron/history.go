@@ -3,7 +3,7 @@ package neutron
 // historySize is the least number of objects whose last push is remembered, and half the most.
 const historySize = 1 << 15
 
-// lastSeen is the latest news of an object, held here or not.
+// lastSeen is the last that was heard of an object, whether or not it is cached.
 type lastSeen struct {
 	revision uint64
 	at       logicalTime

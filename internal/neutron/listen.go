@@ -119,3 +119,11 @@ func (t *Transport) followVersions(ctx context.Context, listening map[string]boo
 		}
 	}
 }
+
+func sequence(events []event) event {
+	return func(m *model) {
+		for _, e := range events {
+			e(m)
+		}
+	}
+}

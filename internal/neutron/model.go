@@ -46,9 +46,11 @@ type model struct {
 	// fdbs has what l2population said about each network whose endpoints are watched.
 	fdbs map[string]*fdb
 
-	pulls   pullSlots
-	audits  auditSchedule
-	reports reports
+	pulls pullSlots
+	// deferred has the results of a resync that wait for the rest.
+	deferred []pullResult
+	audits   auditSchedule
+	reports  reports
 	trunkWork
 }
 
@@ -77,7 +79,8 @@ func (m *model) watch(s transport.Scope, deliver func(transport.Update)) (stop f
 	v.watchers[w] = struct{}{}
 	m.dirtyViews[v] = struct{}{}
 	return func() {
-		if delete(v.watchers, w); len(v.watchers) == 0 {
+		delete(v.watchers, w)
+		if len(v.watchers) == 0 {
 			m.closeView(v)
 		}
 	}
@@ -99,7 +102,7 @@ func (m *model) closeView(v *view) {
 	}
 }
 
-// answerChanged is the cache's notice that r has entered, changed in or left a.
+// answerChanged is called by the cache when the object r enters, changes in or leaves the answer a.
 func (m *model) answerChanged(a *answer, r ref) {
 	for v := range a.readers {
 		if a == v.ports {
@@ -126,15 +129,21 @@ func (m *model) invalidate(s transport.Scope) {
 	}
 }
 
-// flush brings the views up to date and tells their watchers.
+// flush brings the views up to date, and tells their watchers as one change.
 func (m *model) flush() {
-	for len(m.dirtyViews) > 0 {
+	m.applyDeferred()
+	var deliveries []delivery
+	for len(m.dirtyViews) > 0 { // Computing a trunk's view can make those of its subports dirty.
 		dirty := m.dirtyViews
 		m.dirtyViews = map[*view]struct{}{}
 		for v := range dirty {
 			m.recompute(v)
-			v.publish()
+			deliveries = v.appendDeliveries(deliveries)
 		}
+	}
+	for i, d := range deliveries {
+		d.update.More = i < len(deliveries)-1
+		d.to.deliver(d.update)
 	}
 }
 
@@ -142,7 +151,7 @@ func (m *model) recompute(v *view) {
 	if v.dirty {
 		old := v.reads
 		v.dirty, v.reads = false, map[*answer]bool{}
-		v.set(ref{}, m.scopeRecords(v))
+		v.records.Replace(scopeSource, m.scopeRecords(v))
 		if v.ports != nil {
 			for r := range v.ports.objects {
 				v.dirtyPorts[r] = struct{}{}
@@ -159,11 +168,12 @@ func (m *model) recompute(v *view) {
 		if p, ok := v.ports.objects[r].(*port); ok {
 			records = m.recordsOfPort(v, p)
 		}
-		v.set(r, records)
+		v.records.Replace(r.id, records)
 	}
 	v.dirtyPorts = map[ref]struct{}{}
 }
 
+// closeUnread lets go of the answers in old that v no longer reads.
 func (m *model) closeUnread(v *view, old map[*answer]bool) {
 	for a := range old {
 		if _, still := v.reads[a]; !still {
@@ -173,14 +183,14 @@ func (m *model) closeUnread(v *view, old map[*answer]bool) {
 	}
 }
 
-// require returns the answer to q, without which v delivers nothing.
+// require returns the answer to q. v delivers nothing until that is known.
 func (m *model) require(v *view, q query) *answer {
 	a := m.read(v, q)
 	v.reads[a] = true
 	return a
 }
 
-// read returns the answer to q, which v can do without.
+// read returns the answer to q, known or not, and has v computed again whenever it changes.
 func (m *model) read(v *view, q query) *answer {
 	a := m.cache.open(q)
 	a.readers[v] = struct{}{}
@@ -188,22 +198,4 @@ func (m *model) read(v *view, q query) *answer {
 		v.reads[a] = false
 	}
 	return a
-}
-
-// resync notes that messages from the server may have been lost.
-func (m *model) resync() {
-	m.cache.resync()
-	m.reports.resync(m.cache.now())
-	m.trunkWork.resync()
-	clear(m.peers.asked)
-}
-
-// fresh reports whether the server has answered since the last gap, and all that was known has been pulled again.
-func (m *model) fresh() bool {
-	return m.serverUp() && m.cache.staleAnswers == 0
-}
-
-func (m *model) serverUp() bool {
-	alive := m.cache.answers[query{kind: serverAlive}]
-	return alive.known && !alive.stale
 }

@@ -46,7 +46,7 @@ type meta struct {
 
 func (m *meta) metadata() *meta { return m }
 
-// setProblem keeps the first problem.
+// setProblem records why the object cannot be used, unless it has a problem already.
 func (m *meta) setProblem(format string, args ...any) {
 	if m.problem == "" {
 		m.problem = fmt.Sprintf(format, args...)
@@ -133,20 +133,24 @@ func decodeRef(r resource, raw json.RawMessage) (ref, error) {
 	return m.ref, err
 }
 
+// errUnreadable marks a reply that arrived but cannot be used.
+var errUnreadable = errors.New("unreadable reply")
+
 // decodeList reads the result of bulk_pull. One bad object spoils it: a partial answer would pass for a deletion.
 func decodeList(r resource, result json.RawMessage) ([]object, error) {
 	var list []json.RawMessage
 	if err := json.Unmarshal(result, &list); err != nil {
-		return nil, fmt.Errorf("read list of %s: %w", r, err)
+		return nil, fmt.Errorf("%w: list of %s: %w", errUnreadable, r, err)
 	}
 	if list == nil {
-		return nil, errors.New("the server answered null where a list belongs")
+		return nil, fmt.Errorf("%w: null where a list belongs", errUnreadable)
 	}
 	objects := make([]object, 0, len(list))
 	for _, raw := range list {
 		some, err := decodeObject(r, raw)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", r, err)
+			named, _ := decodeRef(r, raw)
+			return nil, fmt.Errorf("%w: %s %.40q: %w", errUnreadable, r, named.id, err)
 		}
 		objects = append(objects, some...)
 	}

@@ -1,6 +1,8 @@
 package neutron
 
 import (
+	"encoding/json"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -20,19 +22,6 @@ func newTunnel(kind transport.NetworkType, addr netip.Addr, host string) *tunnel
 }
 
 func (*tunnel) queries(string) []query { return []query{{kind: tunnelsOfCloud}} }
-
-// routerMACs is this host's DVR MAC, or the list of every host's, which the server always sends whole.
-type routerMACs struct {
-	meta
-	byHost map[string]transport.MAC
-}
-
-const (
-	ownRouterMAC  = "own"
-	allRouterMACs = "all"
-)
-
-func (*routerMACs) queries(string) []query { return []query{{kind: routerMACsOfCloud}} }
 
 // peerIndex finds a host's tunnel address.
 type peerIndex struct {
@@ -85,24 +74,41 @@ func (m *model) mesh(v *view, kinds []transport.NetworkType) []transport.Record 
 	return peers
 }
 
+// hostPeers returns the hosts that are admitted on every network. With l2population there are none: a host is
+// admitted only on the networks that it has a part in, so one that still uses a deleted network's segmentation id
+// cannot reach the network that has the id now.
 func (m *model) hostPeers(v *view) []transport.Record {
-	if len(m.tunnelTypes) == 0 {
+	switch {
+	case len(m.tunnelTypes) == 0:
+		return nil
+	case m.l2pop:
+		m.read(v, query{kind: tunnelsOfCloud}) // The pull registers this host's endpoint.
 		return nil
 	}
 	return m.mesh(v, m.tunnelTypes)
 }
 
-func (m *model) routerMACs(v *view) []transport.Record {
-	if !m.dvr {
-		return nil
-	}
-	var records []transport.Record
-	for _, list := range all[*routerMACs](m.require(v, query{kind: routerMACsOfCloud})) {
-		for host, mac := range list.byHost {
-			if local := host == m.host; local == (list.id == ownRouterMAC) {
-				records = append(records, transport.RouterMAC{MAC: mac, Local: local})
-			}
+func tunnelDecoder(apply func(*model, transport.NetworkType, netip.Addr)) decoder {
+	return func(raw json.RawMessage) (event, error) {
+		var args struct {
+			IP   string                `json:"tunnel_ip"`
+			Type transport.NetworkType `json:"tunnel_type"`
 		}
+		if err := json.Unmarshal(raw, &args); err != nil {
+			return nil, err
+		}
+		addr, err := parsePeer(args.IP)
+		if err != nil {
+			return nil, err
+		}
+		return func(m *model) { apply(m, args.Type, addr) }, nil
 	}
-	return records
+}
+
+func parsePeer(s string) (netip.Addr, error) {
+	addr, err := parseAddr(s)
+	if err == nil && (addr.IsUnspecified() || addr.IsMulticast()) {
+		err = fmt.Errorf("%s cannot be the address of a host", addr)
+	}
+	return addr, err
 }

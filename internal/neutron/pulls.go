@@ -2,8 +2,9 @@ package neutron
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-	"time"
+	"strings"
 )
 
 // The most pulls in flight. An idle slot is used at once, and what comes due meanwhile shares the next call. Each
@@ -25,6 +26,8 @@ type pull struct {
 	answers []*answer
 	began   logicalTime
 	retry   bool
+	// resync says that all of its answers are stale.
+	resync bool
 	// timeouts counts the earlier attempts that ran out of time.
 	timeouts int
 }
@@ -34,24 +37,31 @@ func (m *model) nextPulls(clock *timer) []*pull {
 	if len(m.cache.due) == 0 {
 		return nil
 	}
-	var fresh, failed [queryKinds][]*answer
+	// Stale answers get pulls of their own, so that the result for a new port is never deferred with theirs.
+	var untried, stale, failed [queryKinds][]*answer
 	serverUp := m.serverUp()
 	for a := range m.cache.due {
 		switch {
 		case a.inFlight || !serverUp && a.kind != serverAlive:
 		case a.retry.failures == 0:
-			if m.pulls.byKind[a.kind] < pullsPerKind {
-				fresh[a.kind] = append(fresh[a.kind], a)
+			switch {
+			case m.pulls.byKind[a.kind] == pullsPerKind:
+			case a.stale:
+				stale[a.kind] = append(stale[a.kind], a)
+			default:
+				untried[a.kind] = append(untried[a.kind], a)
 			}
-		case clock.ready(a.retry):
+		case clock.reached(a.retry.notBefore):
 			failed[a.kind] = append(failed[a.kind], a)
 		}
 	}
 	var pulls []*pull
 	for kind := range queryKinds {
-		for rest := fresh[kind]; len(rest) > 0 && m.pulls.byKind[kind] < pullsPerKind; {
-			n := min(len(rest), kind.batchSize())
-			pulls, rest = append(pulls, m.beginPull(rest[:n], false)), rest[n:]
+		for _, rest := range [][]*answer{untried[kind], stale[kind]} {
+			for len(rest) > 0 && m.pulls.byKind[kind] < pullsPerKind {
+				n := min(len(rest), kind.batchSize())
+				pulls, rest = append(pulls, m.beginPull(rest[:n], false)), rest[n:]
+			}
 		}
 		rest := failed[kind]
 		slices.SortFunc(rest, func(a, b *answer) int { return cmp.Or(b.batchLimit-a.batchLimit, cmp.Compare(a.id, b.id)) })
@@ -68,6 +78,7 @@ func (m *model) nextPulls(clock *timer) []*pull {
 
 func (m *model) beginPull(answers []*answer, retry bool) *pull {
 	p := &pull{kind: answers[0].kind, answers: answers, began: m.cache.now(), retry: retry}
+	p.resync = p.kind != serverAlive && !slices.ContainsFunc(answers, func(a *answer) bool { return !a.stale })
 	for _, a := range answers {
 		a.inFlight = true
 		delete(m.cache.due, a)
@@ -92,50 +103,65 @@ func (m *model) slot(p *pull) *int {
 	return &m.pulls.byKind[p.kind]
 }
 
-func (m *model) pullSucceeded(p *pull, objects []object) {
-	*m.slot(p)--
-	if p.began < m.cache.resyncAt {
-		// The push that corrects this result may be among the lost. The gap has made the answers due again.
-		for _, a := range p.answers {
-			a.inFlight = false
-		}
-		return
-	}
-	m.cache.applyPull(p.answers, p.began, objects)
+// end lets the pull's answers be pulled again.
+func (p *pull) end() {
 	for _, a := range p.answers {
-		a.inFlight, a.retry, a.batchLimit, a.timeouts = false, retryState{}, 0, 0
-		for v := range a.readers {
-			m.dirtyViews[v] = struct{}{}
-		}
+		a.inFlight, a.deferred = false, false
 	}
 }
 
-// failure is how a call went wrong.
-type failure struct {
-	at     time.Time
-	jitter float64
-	// timedOut says that the server may still act on it.
-	timedOut bool
+func (m *model) pullSucceeded(p *pull, objects []object) {
+	*m.slot(p)--
+	switch {
+	case p.began < m.cache.resyncAt:
+		// The push that corrects this result may be among the lost. The resync has made the answers due again.
+		p.end()
+	case p.resync:
+		m.deferResult(p, objects)
+	default:
+		m.applyResult(p, objects)
+	}
+}
+
+func (m *model) applyResult(p *pull, objects []object) {
+	p.end()
+	m.cache.applyPull(p.answers, p.began, objects)
+	for _, a := range p.answers {
+		a.retry, a.batchLimit, a.timeouts, a.problem = retryState{}, 0, 0, ""
+		m.markReadersDirty(a)
+	}
 }
 
 // pullFailed leaves the answers as they were, and due.
 func (m *model) pullFailed(p *pull, f failure) {
 	*m.slot(p)--
+	p.end()
 	for _, a := range p.answers {
-		a.inFlight = false
 		if m.cache.answers[a.query] != a {
 			continue
 		}
 		m.cache.due[a] = struct{}{}
 		if p.began < m.cache.resyncAt {
-			continue // The gap explains it.
+			continue // Whatever caused the resync explains the failure.
 		}
-		if a.batchLimit = (len(p.answers) + 1) / 2; len(p.answers) > 1 {
-			a.retry.failures = min(a.retry.failures, 2) // It may only have had bad company.
+		alone := len(p.answers) == 1
+		if !alone && a.retry.failures > 2 {
+			a.retry = retryState{} // Another id may be at fault, so this one's pauses must not grow long.
 		}
-		a.retry.fail(f.at, f.jitter)
+		a.batchLimit = (len(p.answers) + 1) / 2
+		a.retry.fail(f.at)
 		if f.timedOut {
 			a.timeouts++
 		}
+		if alone && a.retry.failures > 1 && f.problem != "" {
+			a.problem = fmt.Sprintf("pull of %s: %.300s", strings.TrimSpace(a.kind.String()+" "+a.id), f.problem)
+			m.markReadersDirty(a)
+		}
+	}
+}
+
+func (m *model) markReadersDirty(a *answer) {
+	for v := range a.readers {
+		m.dirtyViews[v] = struct{}{}
 	}
 }

@@ -1,12 +1,10 @@
 package neutron
 
-import "time"
-
 // queryKind is a question that the server can answer for many ids in one call.
 type queryKind uint8
 
 const (
-	// serverAlive holds no objects. Every other query waits for it after a gap.
+	// serverAlive holds no objects. Every other query waits for it, at the start and after a resync.
 	serverAlive queryKind = iota
 	portByID
 	networkByID
@@ -49,59 +47,32 @@ type query struct {
 	id   string
 }
 
-// logicalTime orders the events of one model. Pulls and pushes race, and revisions alone cannot order absences.
+// logicalTime orders the events of one model. Pulls and pushes race, and a revision cannot say when an object was
+// found to be absent.
 type logicalTime uint64
 
-// answer is the state of a query that something reads.
+// answer holds the objects that match a query, for as long as a view reads it.
 type answer struct {
 	query
 	objects map[ref]object
 	readers map[*view]struct{}
-	// pinned keeps it without readers.
+	// pinned keeps it open without readers.
 	pinned   bool
 	openedAt logicalTime
 
-	// known says that objects was complete once, and asOf is when the last pull that made it so began.
+	// known says that objects has been complete at some time. pulledAt is when the last successful pull began.
 	known    bool
 	pulledAt logicalTime
-	// stale says that it was known before a gap and has not been pulled since.
+	// stale says that it was known before the last resync and has not been pulled since.
 	stale bool
+	// problem says why the server's reply to this query alone cannot be used.
+	problem string
 
-	inFlight bool
-	retry    retryState
-	// batchLimit caps the batch that it joins after a failure, so that halving finds the id at fault.
+	// inFlight says that a pull has begun and is not applied yet, and deferred that its result has been set aside.
+	inFlight, deferred bool
+	retry              retryState
+	// batchLimit caps the size of its next pull. It is halved at each failure, which singles out the id at fault.
 	batchLimit int
-	timeouts   int
-}
-
-// retryState paces the retries of one piece of work.
-type retryState struct {
-	failures  int
-	notBefore time.Time
-}
-
-const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 10 * time.Second
-)
-
-// fail sets the next attempt. jitter is in [0, 1), and keeps the hosts of a cloud from retrying in step.
-func (b *retryState) fail(now time.Time, jitter float64) {
-	delay := min(firstRetry<<min(b.failures, 10), lastRetry)
-	b.failures++
-	b.notBefore = now.Add(delay/2 + time.Duration(jitter*float64(delay/2)))
-}
-
-// timer collects the earliest time at which waiting work becomes ready.
-type timer struct{ now, wakeAt time.Time }
-
-// ready reports whether b may be tried now, and otherwise notes when.
-func (a *timer) ready(b retryState) bool {
-	if !b.notBefore.After(a.now) {
-		return true
-	}
-	if a.wakeAt.IsZero() || b.notBefore.Before(a.wakeAt) {
-		a.wakeAt = b.notBefore
-	}
-	return false
+	// timeouts counts the pulls in a row that got no reply.
+	timeouts int
 }

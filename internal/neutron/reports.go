@@ -9,7 +9,7 @@ import (
 // maxStatusCalls is the most update_device_list calls in flight. The server takes a call's ports one by one.
 const maxStatusCalls = 4
 
-// deviceState is a port's state as the server knows the term.
+// deviceState is what update_device_list says of a port.
 type deviceState uint8
 
 const (
@@ -20,40 +20,30 @@ const (
 
 // portReport is what the server should hear, and has heard, about a port that has been plugged here.
 type portReport struct {
+	// want is the port's state here, and sent the last state that the server was told or found to have.
 	want, sent deviceState
 	// owesDown says that the port went down, and that the server must hear so even if it is up again: Nova waits
 	// for the change.
 	owesDown bool
 	// uncertain says that a call failed, and may or may not have had its effect.
 	uncertain bool
-	gone      bool
+	// gone says that the agent has forgotten the port, so that this report can go once it is sent.
+	gone bool
 	// network is set once the port has been up on a network that uses l2population.
 	network string
 
-	// revision and bound describe the server's port when told was sent, and toldAt is when the answer came.
+	// revision and bound describe the server's port at the last call, and answeredAt is when that call ended.
 	revision   uint64
 	bound      bool
 	answeredAt logicalTime
 
 	inFlight bool
-	// countedIn is the network that counts the call in flight among its downs.
+	// countedIn is the membership whose downsInFlight includes this port.
 	countedIn *floodMembership
 	retry     retryState
 }
 
-// floodMembership tracks this host's place in the other hosts' flood lists for one network.
-//
-// The server adds the host when it counts one or two active ports on it, which concurrent reports can skip, and
-// removes it when it counts none. So one port of each network is reported with refresh_tunnels, and never while a
-// report of a port going down, whose removal could land later, is in flight.
-type floodMembership struct {
-	up map[string]struct{}
-	// refreshWantedAt is when a refresh last became necessary, and doneAt when the last successful one began.
-	refreshWantedAt, refreshedAt logicalTime
-	refreshing                   bool
-	downsInFlight                int
-}
-
+// reports is what the server still has to hear about ports.
 type reports struct {
 	ports  map[string]*portReport
 	floods map[string]*floodMembership
@@ -82,16 +72,6 @@ func (rs *reports) resync(now logicalTime) {
 	}
 }
 
-// requestRefresh has one of the network's ports reported with refresh_tunnels, now or when one is up.
-func (rs *reports) requestRefresh(network string, now logicalTime) {
-	if f := rs.floods[network]; f != nil {
-		f.refreshWantedAt = now
-		for id := range f.up {
-			rs.markDirty(id)
-		}
-	}
-}
-
 // setStatus takes a port's state from the agent.
 func (m *model) setStatus(s transport.PortStatus) {
 	r := m.reports.ports[s.ID]
@@ -109,7 +89,8 @@ func (m *model) setStatus(s transport.PortStatus) {
 	if want == deviceDown && r.want == deviceUp {
 		r.owesDown = r.owesDown || r.sent != deviceDown || r.inFlight || r.uncertain
 		if f := m.reports.floods[r.network]; f != nil {
-			if delete(f.up, s.ID); len(f.up) == 0 {
+			delete(f.up, s.ID)
+			if len(f.up) == 0 {
 				f.refreshWantedAt = m.cache.now()
 			}
 		}
@@ -137,7 +118,7 @@ func (m *model) nextStatusCalls(clock *timer) []*statusCall {
 	networks := map[string]*floodMembership{}
 	for id := range rs.dirty {
 		r := rs.ports[id]
-		if r.inFlight || !clock.ready(r.retry) {
+		if r.inFlight || !clock.reached(r.retry.notBefore) {
 			continue
 		}
 		f := m.floodOf(id, r)
@@ -214,44 +195,6 @@ func (m *model) stateToSend(id string, r *portReport) deviceState {
 	return deviceUnknown
 }
 
-// floodOf returns the state of the port's network if that uses l2population, and counts the port in it if it is up.
-func (m *model) floodOf(id string, r *portReport) *floodMembership {
-	p, _ := m.cache.port(id)
-	if m.l2pop && r.want == deviceUp && p != nil {
-		if segment, _ := p.segmentOn(m.host); segment.Type.IsTunnel() {
-			r.network = p.network
-			if m.reports.floods[r.network] == nil {
-				m.reports.floods[r.network] = &floodMembership{up: map[string]struct{}{}, refreshWantedAt: m.cache.now()}
-			}
-			m.reports.floods[r.network].up[id] = struct{}{}
-		}
-	}
-	return m.reports.floods[r.network]
-}
-
-// shouldRefresh reports whether the network needs a refresh, and the server would act on one for this port.
-func (m *model) shouldRefresh(id string, r *portReport, f *floodMembership) bool {
-	if f == nil || f.refreshing || f.refreshedAt > f.refreshWantedAt || r.next() != deviceUp {
-		return false
-	}
-	return m.canRefresh(id)
-}
-
-// canRefresh reports whether the server would act on refresh_tunnels in a report of this port.
-func (m *model) canRefresh(id string) bool {
-	p, _ := m.cache.port(id)
-	return p != nil && (p.acceptsStatusFrom(m.host) || p.mayBeHARouterPort())
-}
-
-func (m *model) anyCanRefresh(f *floodMembership) bool {
-	for id := range f.up {
-		if m.canRefresh(id) {
-			return true
-		}
-	}
-	return false
-}
-
 func (m *model) addToCall(call *statusCall, id string) {
 	r := m.reports.ports[id]
 	r.inFlight, r.sent, r.owesDown = true, r.next(), false
@@ -270,19 +213,13 @@ func (m *model) addToCall(call *statusCall, id string) {
 	}
 }
 
-// markClean takes a port with nothing to send off the list, and forgets what is over.
+// markClean notes that a port has nothing to send, and forgets it if it is gone.
 func (m *model) markClean(id string, r *portReport) {
 	delete(m.reports.dirty, id)
 	if r.gone {
 		delete(m.reports.ports, id)
 	}
 	m.pruneFlood(r.network)
-}
-
-func (m *model) pruneFlood(network string) {
-	if f := m.reports.floods[network]; f != nil && len(f.up) == 0 && f.downsInFlight == 0 && !f.refreshing {
-		delete(m.reports.floods, network)
-	}
 }
 
 // statusCallEnded applies the outcome of a call. The ports in failed are sent again.
@@ -296,13 +233,14 @@ func (m *model) statusCallEnded(call *statusCall, failed []string, f failure) {
 			r.countedIn.downsInFlight--
 			r.countedIn = nil
 		}
-		if r.uncertain = slices.Contains(failed, id); !r.uncertain {
+		r.uncertain = slices.Contains(failed, id)
+		if !r.uncertain {
 			r.retry = retryState{}
 			continue
 		}
 		r.owesDown = r.owesDown || r.sent == deviceDown
 		if call.began > m.cache.resyncAt {
-			r.retry.fail(f.at, f.jitter)
+			r.retry.fail(f.at)
 		}
 	}
 	if flood := rs.floods[call.refresh]; flood != nil {

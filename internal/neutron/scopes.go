@@ -8,7 +8,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// scopeRecords returns the records of v that do not belong to one port of its list, and chooses that list.
+// scopeRecords returns the records of v that belong to no one port, and sets v.ports if the scope has such an answer.
 func (m *model) scopeRecords(v *view) []transport.Record {
 	id := v.scope.ID
 	switch v.scope.Kind {
@@ -42,7 +42,7 @@ func (m *model) scopeRecords(v *view) []transport.Record {
 	return nil
 }
 
-// recordsOfPort returns the records that one port of v's list gives it.
+// recordsOfPort returns the records that one port of v.ports contributes.
 func (m *model) recordsOfPort(v *view, p *port) []transport.Record {
 	switch v.scope.Kind {
 	case transport.HostScope:
@@ -159,17 +159,6 @@ func (m *model) networkRecords(v *view) []transport.Record {
 		}
 	}
 	return []transport.Record{r}
-}
-
-// routerOf returns the MAC of a distributed router on the subnet, preferring the one that is its gateway.
-func routerOf(s *subnet, routers []*port) transport.MAC {
-	var mac transport.MAC
-	for _, p := range routers {
-		if slices.Contains(p.subnets, s.id) && (mac.IsZero() || slices.Contains(p.ips, s.record.Gateway)) {
-			mac = p.mac
-		}
-	}
-	return mac
 }
 
 func groupRecords(a *answer) []transport.Record {

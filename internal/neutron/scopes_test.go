@@ -92,7 +92,7 @@ func TestRebindingToTheSameHostKeepsThePortOpen(t *testing.T) {
 	}
 	w.commit(p.next(without("unbound")))
 	wantEqual(t, only[transport.Port](t, port).Segment.ID, 1001)
-	w.wantKeys(host, "binding/p10", "peer/10.99.1.12", "peer/10.99.1.13")
+	w.wantKeys(host, "binding/p10")
 	w.commit(p.next().next(without("binding_failed")))
 	w.wantKeys(port)
 }
@@ -176,7 +176,7 @@ func TestRecordedPolicyAndAddressGroup(t *testing.T) {
 }
 
 func TestHostScopeWaitsForPeersAndRouterMACs(t *testing.T) {
-	w := newWorld(t, func(s *settings) { s.dvr = true })
+	w := newWorld(t, withoutL2pop, func(s *settings) { s.dvr = true })
 	own := must(newRouterMACs(ownRouterMAC, []routerMACWire{{"h1", mac("fa:16:3f:d7:6c:fc")}}))
 	everyone := must(newRouterMACs(allRouterMACs, []routerMACWire{{"h1", mac("fa:16:3f:d7:6c:fc")}, {"h2", mac("fa:16:3f:00:00:02")}}))
 	w.db[own.ref] = []object{own, everyone}

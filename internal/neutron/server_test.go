@@ -178,7 +178,6 @@ func (c cloud) testPort(t *testing.T) {
 	host := c.h1.watch(transport.HostScope, "")
 	p := c.bind(t, "h1", nr.Port{Network: net.ID})
 	await[transport.Binding](t, host, "binding/"+p.ID, nil)
-	await[transport.Peer](t, host, "peer/192.0.2.2", nil)
 	port := c.h1.watch(transport.PortScope, p.ID)
 	got := await[transport.Port](t, port, p.ID, nil)
 	wantEqual(t, got, transport.Port{

@@ -5,17 +5,16 @@
 //	                   ^  |                                             ^
 //	bulk_pull ---------+  +---------- the server's statuses ------------+
 //
-// A scope is a view over the answers to queries. An answer is pulled when a view first reads it and again after any
-// gap in the messages, and pushes keep it current in between. All of that is in model, which does no I/O. Transport
-// feeds it events under one lock and makes the calls that it asks for.
+// A query names a set of the server's objects, such as the ports of one network, and its answer holds them. An answer
+// is pulled when it is first read, pushes keep it current, and a resync pulls it again when pushes may have been
+// lost. A view computes one watched scope's records from answers. All of that is in model, which does no I/O.
+// Transport feeds it events under one lock and makes the calls that it asks for.
 package neutron
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,13 +33,12 @@ type Transport struct {
 	client *oslo.Client
 	server server
 	log    zerolog.Logger
-	// sampledLog is for what a broken peer could cause without end.
+	// sampledLog is for messages that a broken peer could cause without end.
 	sampledLog zerolog.Logger
 	// instance tells this run's messages from an earlier one's.
 	instance string
 
-	skipped atomic.Uint64
-	// wakeDispatcher wakes the dispatcher, beat the heartbeat and learned the subscriber.
+	skipped                                       atomic.Uint64
 	wakeDispatcher, wakeHeartbeat, wakeSubscriber chan struct{}
 
 	mu       sync.Mutex
@@ -49,13 +47,15 @@ type Transport struct {
 	host     transport.HostStatus
 	// starting says that the server has yet to hear of the switch's latest start.
 	starting bool
-	// hostConfirmed says that the server binds a port to this host, or that the agent has taken the switch all the same.
+	// hostConfirmed says that the host's name is right: the server binds a port to it, or the agent has taken the
+	// switch all the same.
 	hostConfirmed bool
-	// callErr is the failure of the last pull or heartbeat, and silent says that the last heartbeat got no answer.
+	// callErr is the failure of the last pull or heartbeat.
 	callErr         error
 	heartbeatFailed bool
-	fresh           bool
-	since           time.Time
+	// fresh is Health.Fresh, apart from the broker's state, and since is when it last changed.
+	fresh bool
+	since time.Time
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -147,50 +147,6 @@ func (t *Transport) Report(_ context.Context, s transport.Status) (retry []strin
 	return nil, nil
 }
 
-// Health is the state of the conversation with the server.
-type Health struct {
-	// Connected says that RabbitMQ is connected and every subscription is in place.
-	Connected bool
-	// Fresh says that the server answers, and that all records have been pulled since messages were last lost.
-	Fresh bool
-	// Since is when Fresh last changed.
-	Since time.Time
-	// Broker is the host:port of the current or last broker.
-	Broker string
-	// Reason says why the records are not fresh.
-	Reason string
-	// Skipped counts the messages that could not be understood.
-	Skipped uint64
-}
-
-// Health returns the present state.
-func (t *Transport) Health() Health {
-	broker := t.client.Health()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := Health{
-		Connected: broker.Connected, Fresh: broker.Connected && t.fresh, Since: t.since,
-		Broker: broker.Broker, Skipped: broker.Skipped + t.skipped.Load(),
-	}
-	switch {
-	case !broker.Connected:
-		if h.Reason = "not connected to RabbitMQ"; broker.Err != nil {
-			h.Reason += ": " + broker.Err.Error()
-		}
-		if t.fresh {
-			h.Since = broker.Since
-		}
-	case h.Fresh:
-	case broker.Blocked:
-		h.Reason = "RabbitMQ accepts no messages, being short of memory or disk"
-	case t.callErr != nil:
-		h.Reason = fmt.Sprintf("waiting for neutron-server: %v", t.callErr)
-	default:
-		h.Reason = "waiting for neutron-server"
-	}
-	return h
-}
-
 // update applies an event to the model and delivers what follows from it.
 func (t *Transport) update(event func(*model)) {
 	t.mu.Lock()
@@ -206,97 +162,6 @@ func (t *Transport) update(event func(*model)) {
 func (t *Transport) resync(why string) {
 	t.log.Info().Str("reason", why).Msg("Pulling everything from neutron-server again")
 	t.update((*model).resync)
-}
-
-// dispatch begins each call as soon as the model has one ready. The model bounds how many are in flight.
-func (t *Transport) dispatch(ctx context.Context) {
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	for ctx.Err() == nil {
-		clock := timer{now: time.Now()}
-		t.mu.Lock()
-		for _, call := range t.model.nextStatusCalls(&clock) {
-			calls.Go(func() { t.sendStatus(ctx, call) })
-		}
-		for _, call := range t.model.nextTrunkCalls(&clock) {
-			calls.Go(func() { t.sendTrunk(ctx, call) })
-		}
-		t.model.scheduleAudits(&clock, rand.Float64)
-		for _, p := range t.model.nextPulls(&clock) { // Last, since the others may ask for pulls.
-			calls.Go(func() { t.pull(ctx, p) })
-		}
-		t.mu.Unlock()
-
-		var retry <-chan time.Time
-		if !clock.wakeAt.IsZero() {
-			retry = time.After(time.Until(clock.wakeAt))
-		}
-		select {
-		case <-ctx.Done():
-		case <-t.wakeDispatcher:
-		case <-retry:
-		}
-	}
-}
-
-func (t *Transport) pull(ctx context.Context, p *pull) {
-	objects, err := t.server.pull(ctx, p)
-	if ctx.Err() != nil {
-		return
-	}
-	if err != nil {
-		t.sampledLog.Warn().Err(err).Stringer("what", p.kind).Int("count", len(p.ids)).Strs("ids", p.ids[:min(len(p.ids), 3)]).
-			Msg("A pull failed and will be retried; the switch stays as it is")
-	}
-	for _, o := range objects {
-		if h := o.metadata(); h.problem != "" {
-			t.sampledLog.Warn().Str("type", string(h.resource)).Str("id", h.id).Str("problem", h.problem).
-				Msg("neutron-server has an object that cannot be used as it is")
-		}
-	}
-	t.update(func(m *model) {
-		if t.callErr = err; err != nil {
-			m.pullFailed(p, failureOf(err))
-			return
-		}
-		m.pullSucceeded(p, objects)
-		if t.versions.learn(objects) {
-			wake(t.wakeSubscriber)
-		}
-	})
-}
-
-func (t *Transport) sendStatus(ctx context.Context, call *statusCall) {
-	failed, err := t.server.updateDevices(ctx, call)
-	if err == nil && call.refresh != "" {
-		if err = t.server.castMarker(ctx, marker{Instance: t.instance, Network: call.refresh, Began: call.began}); err != nil {
-			failed = call.up
-		}
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	if err != nil {
-		t.sampledLog.Warn().Err(err).Strs("ports", failed).Msg("Port statuses will be reported again")
-	}
-	t.update(func(m *model) { m.statusCallEnded(call, failed, failureOf(err)) })
-}
-
-func (t *Transport) sendTrunk(ctx context.Context, call *trunkCall) {
-	err := t.server.updateTrunk(ctx, call)
-	if ctx.Err() != nil {
-		return
-	}
-	var f *failure
-	if err != nil {
-		t.sampledLog.Warn().Err(err).Str("trunk", call.trunk).Msg("A trunk's call failed and will be retried")
-		f = new(failureOf(err))
-	}
-	t.update(func(m *model) { m.trunkCallEnded(call, f) })
-}
-
-func failureOf(err error) failure {
-	return failure{at: time.Now(), jitter: rand.Float64(), timedOut: errors.Is(err, oslo.ErrTimeout)} //nolint:gosec // Jitter is no secret.
 }
 
 func wake(c chan<- struct{}) {

@@ -8,7 +8,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// idle lets time pass as the dispatcher does, waking only for the alarm, and returns the pulls.
+// idle lets time pass as the dispatcher does, waking only for the timer, and returns the pulls.
 func (w *world) idle(d time.Duration, jitter float64) (pulls []*pull) {
 	w.t.Helper()
 	for now, end := w.clock, w.clock.Add(d); !now.After(end); {
@@ -17,7 +17,7 @@ func (w *world) idle(d time.Duration, jitter float64) (pulls []*pull) {
 		wantEqual(w.t, w.fresh(), true)
 		pulls = append(pulls, w.settle()...)
 		if !clock.wakeAt.After(now) {
-			w.t.Fatalf("no alarm is set")
+			w.t.Fatalf("no timer is set")
 		}
 		now = clock.wakeAt
 	}
@@ -41,7 +41,7 @@ func TestPushThatTheServerLostIsMadeGood(t *testing.T) {
 	wantEqual(t, len(same.updates), updates)
 }
 
-func TestRotaPullsEachAnswerOnceAPeriodInFullBatches(t *testing.T) {
+func TestAuditPullsEachAnswerOnceAPeriodInFullBatches(t *testing.T) {
 	for jitter, turns := range map[float64]int{0: 2, 0.5: 1} {
 		w := newWorld(t)
 		w.known(transport.HostScope, "")

@@ -7,20 +7,21 @@ import (
 )
 
 // The server can lose a push and tell no one: it may die after its commit, and it only logs a failure to publish.
-// So the answers of each kind take turns to be pulled again, a full batch at a time, evenly over rotaPeriod. An answer
-// is not stale while it waits for that pull, since nothing suggests that it is wrong.
+// So the answers of each kind take turns to be pulled again, a full batch at a time, evenly over auditPeriod. An
+// answer is not stale while it waits for this audit, since nothing suggests that it is wrong.
 
 // auditPeriod is the mean time between two pulls of an answer.
 const auditPeriod = 10 * time.Minute
 
-// auditSchedule has the wait for the next turn of each kind.
+// auditSchedule has, for each kind of query, the wait for its next batch.
 type auditSchedule [queryKinds]struct {
 	since time.Time
 	// stretch scales the wait, and keeps the hosts of a cloud from pulling in step. It is zero before the first wait.
 	stretch float64
 }
 
-// audited reports whether answers of the kind take turns. Each tunnel_sync is announced to the whole cloud.
+// audited reports whether answers of the kind are audited. Tunnels are not, since the server announces each
+// tunnel_sync to the whole cloud.
 func (k queryKind) audited() bool { return k != serverAlive && k != tunnelsOfCloud }
 
 // scheduleAudits makes due the answers whose turn has come. jitter returns a number in [0, 1).
@@ -34,7 +35,7 @@ func (m *model) scheduleAudits(clock *timer, jitter func() float64) {
 		}
 		over := func() bool {
 			delay := time.Duration(wait.stretch * float64(auditPeriod) / float64(batches))
-			return clock.ready(retryState{notBefore: wait.since.Add(delay)})
+			return clock.reached(wait.since.Add(delay))
 		}
 		if wait.stretch != 0 {
 			if !over() {
@@ -43,7 +44,7 @@ func (m *model) scheduleAudits(clock *timer, jitter func() float64) {
 			m.cache.refetchOldest(kind)
 		}
 		wait.since, wait.stretch = clock.now, 0.5+jitter()
-		over() // Sets the alarm.
+		over() // Sets the timer.
 	}
 }
 
