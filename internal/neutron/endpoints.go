@@ -60,7 +60,7 @@ func (m *model) endpointsOf(v *view, p *port) []transport.Record {
 		}
 		records = append(records, transport.Peer{Addr: addr})
 		if single && i == 0 && !p.mac.IsZero() {
-			endpoint := transport.Endpoint{MAC: p.mac, Peer: addr}
+			endpoint := transport.Endpoint{MAC: p.mac, Peer: addr, Movable: len(hosts) > 1 || !p.secured()}
 			if p.status == statusActive {
 				endpoint.IPs = p.ips
 			}
@@ -86,7 +86,7 @@ func (m *model) hostsOf(v *view, p *port) (hosts []string, single bool) {
 		return hosts, false
 	}
 	hosts = []string{p.host}
-	if p.mayBeHARouterPort() && p.device != "" {
+	if p.mayBeOnStandbyRouter() && p.device != "" {
 		// A failover moves the MAC before the server hears of it, so the switch has to learn where it is.
 		if replicas := all[*port](m.require(v, query{haPortsOfRouter, p.device})); len(replicas) > 0 {
 			for _, replica := range replicas {

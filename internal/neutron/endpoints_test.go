@@ -169,6 +169,24 @@ func TestWithL2populationAHostIsAdmittedOnlyOnItsOwnNetworks(t *testing.T) {
 	w.wantKeys(w.known(transport.EndpointsScope, recordedNetwork), "endpoint/fa:16:3e:00:00:12", "peer/10.99.1.13")
 }
 
+func TestOnlyASecuredPortAtRestIsPinnedToItsHost(t *testing.T) {
+	unsecured := fields{"security": wrap("PortSecurity", fields{"port_security_enabled": false})}
+	for name, c := range map[string]struct {
+		change  fields
+		movable bool
+	}{
+		"secured": {nil, false}, "unsecured": {unsecured, true}, "migrating": {migrating("h2", "h3"), true},
+		"migrating here": {migrating("h2", "h1"), true}, "DHCP": {fields{"device_owner": "network:dhcp"}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.save(vm("11", "h2", c.change))
+			records := w.known(transport.EndpointsScope, recordedNetwork).records
+			wantEqual(t, records["endpoint/fa:16:3e:00:00:11"].(transport.Endpoint).Movable, c.movable)
+		})
+	}
+}
+
 func TestSubportsFormerHostStaysAdmitted(t *testing.T) {
 	w := newWorld(t)
 	p := vm("11", "h2", fields{"device_owner": ownerSubport})

@@ -85,7 +85,7 @@ func (db *fdb) forgetFlood(v *view, peer netip.Addr) {
 
 func (db *fdb) putMAC(v *view, mac transport.MAC, known fdbMAC) {
 	db.macs[mac] = known
-	v.records.Replace(macSource(mac), []transport.Record{transport.Endpoint{MAC: mac, IPs: known.ips, Peer: known.peer}})
+	v.records.Replace(macSource(mac), []transport.Record{transport.Endpoint{MAC: mac, IPs: known.ips, Peer: known.peer, Movable: true}})
 }
 
 // fdbOf returns a network's FDB and its view, which it marks dirty, or nils if its endpoints are not watched.

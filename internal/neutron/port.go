@@ -207,8 +207,14 @@ func (p *port) queries(host string) []query {
 
 func (p *port) isInfrastructure() bool { return strings.HasPrefix(p.owner, ownerNetwork) }
 
-// mayBeHARouterPort reports whether the port is of a kind that a highly available router has on each of its hosts.
+// secured reports whether the port is filtered. Neutron's own ports never are.
+func (p *port) secured() bool { return p.security && !p.isInfrastructure() }
+
+// mayBeHARouterPort reports whether the port is of a kind that l2population counts on each host of an HA router.
 func (p *port) mayBeHARouterPort() bool { return p.owner == ownerHAInterface || p.owner == ownerSNAT }
+
+// mayBeOnStandbyRouter reports whether the port is of a kind that an HA router has a device for on each of its hosts.
+func (p *port) mayBeOnStandbyRouter() bool { return p.mayBeHARouterPort() || p.owner == ownerGateway }
 
 // inheritsPolicy reports whether the network's QoS policy applies. Of Neutron's own ports, only gateways get it.
 func (p *port) inheritsPolicy() bool {

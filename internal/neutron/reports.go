@@ -49,11 +49,16 @@ type reports struct {
 	floods map[string]*floodMembership
 	// dirty has the ports that may have something to send.
 	dirty map[string]struct{}
-	calls int
+	// waiting has the ports that are on the bridge but not open, with true for those reported up all the same.
+	waiting map[string]bool
+	calls   int
 }
 
 func newReports() reports {
-	return reports{ports: map[string]*portReport{}, floods: map[string]*floodMembership{}, dirty: map[string]struct{}{}}
+	return reports{
+		ports: map[string]*portReport{}, floods: map[string]*floodMembership{},
+		dirty: map[string]struct{}{}, waiting: map[string]bool{},
+	}
 }
 
 func (rs *reports) markDirty(id string) {
@@ -74,29 +79,33 @@ func (rs *reports) resync(now logicalTime) {
 
 // setStatus takes a port's state from the agent.
 func (m *model) setStatus(s transport.PortStatus) {
-	r := m.reports.ports[s.ID]
-	want := deviceDown
 	switch {
+	case m.reports.noteWaiting(s): // It keeps its status until the agent knows more.
 	case s.State == transport.Up && !s.Gone:
-		want = deviceUp
-	case r == nil && !s.Plugged, s.State == transport.Waiting && s.Plugged && !s.Gone:
-		return // It was never plugged, or it keeps what it has until the agent knows more.
+		m.setWanted(s.ID, deviceUp, false)
+	case s.Plugged || m.reports.ports[s.ID] != nil: // The server need not hear of a port that was never plugged.
+		m.setWanted(s.ID, deviceDown, s.Gone)
 	}
+}
+
+// setWanted sets what the server should hear of a port.
+func (m *model) setWanted(id string, want deviceState, gone bool) {
+	r := m.reports.ports[id]
 	if r == nil {
 		r = &portReport{}
-		m.reports.ports[s.ID] = r
+		m.reports.ports[id] = r
 	}
 	if want == deviceDown && r.want == deviceUp {
 		r.owesDown = r.owesDown || r.sent != deviceDown || r.inFlight || r.uncertain
 		if f := m.reports.floods[r.network]; f != nil {
-			delete(f.up, s.ID)
+			delete(f.up, id)
 			if len(f.up) == 0 {
 				f.refreshWantedAt = m.cache.now()
 			}
 		}
 	}
-	r.want, r.gone = want, s.Gone
-	m.reports.markDirty(s.ID)
+	r.want, r.gone = want, gone
+	m.reports.markDirty(id)
 }
 
 // statusCall is one call of update_device_list.
@@ -109,6 +118,7 @@ type statusCall struct {
 
 // nextStatusCalls returns the calls to begin now. What is ready is spread over the idle slots.
 func (m *model) nextStatusCalls(clock *timer) []*statusCall {
+	m.reportArrivals()
 	rs := &m.reports
 	if len(rs.dirty) == 0 || rs.calls == maxStatusCalls || !m.serverUp() {
 		return nil

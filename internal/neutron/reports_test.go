@@ -143,6 +143,26 @@ func TestMigrationTargetReportsBeforeAndAfterActivation(t *testing.T) {
 	w.wantSent("refresh p10")
 }
 
+func TestMigrationTargetIsReportedBeforeItsDeviceExists(t *testing.T) {
+	p := vm("10", "h2")
+	w := staged(t, withoutL2pop, p)
+	waiting := transport.PortStatus{ID: "p10", State: transport.Waiting, Plugged: true}
+	w.setStatus(waiting)
+	w.wantSent()
+
+	w.commit(p.next(migrating("h2", "h1")))
+	w.follow(transport.GroupScope, recordedGroup)
+	wantEqual(t, len(w.nextStatusCalls(w.later())), 0)
+	w.wantSent("up p10")
+	w.setStatus(waiting)
+	w.wantSent()
+
+	w.commit(p.next().next(on("h1"), status("DOWN"))) // It is bound here, and still has no device.
+	w.wantSent("down p10")
+	w.report("p10", transport.Up)
+	w.wantSent("up p10")
+}
+
 func TestPortThatVanishesDuringItsReportEndsDown(t *testing.T) {
 	var ports []wire
 	for n := 10; n < 30; n++ {

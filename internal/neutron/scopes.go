@@ -90,7 +90,8 @@ func (m *model) portRecords(v *view) []transport.Record {
 	r := transport.Port{
 		ID: p.id, Revision: p.revision, Network: p.network, MAC: p.mac, IPs: p.ips, AddressPairs: p.pairs,
 		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: cmp.Or(p.problem, bound.problem),
-		PortSecurity:      p.security && !p.isInfrastructure(),
+		PortSecurity:      p.secured(),
+		Replicated:        p.migratingTo != "" || p.formerHost != "" || p.mayBeOnStandbyRouter(),
 		DistributedRouter: m.dvr && p.owner == ownerDVR,
 		DHCP:              m.dhcp && (strings.HasPrefix(p.owner, ownerCompute) || p.owner == ownerSubport),
 	}

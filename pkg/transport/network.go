@@ -68,6 +68,9 @@ type Endpoint struct {
 	IPs []netip.Addr
 	// Peer is the tunnel address of its host.
 	Peer netip.Addr
+	// Movable says that the MAC may really be elsewhere, because its port is migrating or has no port security. Peer
+	// is then only where to send until the MAC is seen.
+	Movable bool
 }
 
 // Peer is the tunnel address of another host. Tunnelled frames are accepted from known peers only.

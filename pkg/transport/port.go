@@ -29,6 +29,9 @@ type Port struct {
 	Parent string
 	// DistributedRouter marks a router interface that exists on many hosts with the same addresses.
 	DistributedRouter bool
+	// Replicated says that another host may have a device for this port too, and that only the wire tells which one
+	// is live: so it is for a highly available router's port, and at both ends of a live migration.
+	Replicated bool
 	// DHCP says that the agent may answer this port's DHCP requests.
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.
