@@ -23,6 +23,7 @@ func (a *app) plugCommand() *cobra.Command {
 		Short: "Attach a device or a network namespace to this host's switch as a port",
 		Long: "Plug does what Nova does for a VM. --device attaches an existing device, such as a tap. --netns makes a veth\n" +
 			"into a namespace, and gives it the port's MAC, addresses, MTU and routes.\n" +
+			"A port whose device or namespace is gone, as after a container's restart, can be plugged again without 'unplug'.\n" +
 			"It is safe to repeat, and leaves nothing behind if it fails. 'ovsagentd wait port PORT' waits for the port to work.",
 		Example: "  ovsagentd plug web-1 --device tap0\n  ovsagentd plug web-2 --netns web && ip netns exec web ping 10.0.0.11",
 		Args:    onePort,

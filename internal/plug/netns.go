@@ -39,7 +39,7 @@ func (s Switch) Netns(ctx context.Context, nic NIC, name string) (_ Result, err 
 	if err != nil {
 		return result, err
 	}
-	if have != nil && have.externalIDs[keyNetns] != name {
+	if have != nil && have.externalIDs[keyNetns] != name && !have.abandoned() {
 		return result, alreadyPlugged(nic.Port, *have)
 	}
 	var steps undo
@@ -54,8 +54,14 @@ func (s Switch) Netns(ctx context.Context, nic NIC, name string) (_ Result, err 
 	if err != nil {
 		return result, fmt.Errorf("namespace %s: %w", name, err)
 	}
+	// A row outlives its veth when the host restarts or the namespace is deleted.
+	if result.Changed = guest == "" || have == nil || have.externalIDs[keyNetns] != name; result.Changed {
+		if err := s.vacate(ctx, result.Device); err != nil {
+			return result, err
+		}
+	}
 	if result.NIC = guest; guest == "" {
-		result.NIC, result.Changed = free, true
+		result.NIC = free
 		if err := addVeth(nic.Port, ns, free, &steps); err != nil {
 			return result, err
 		}
@@ -63,14 +69,9 @@ func (s Switch) Netns(ctx context.Context, nic NIC, name string) (_ Result, err 
 	if err := configureVeth(nic, ns, result.NIC, br); err != nil {
 		return result, fmt.Errorf("%s in namespace %s: %w", result.NIC, name, err)
 	}
-	if have != nil && !result.Changed {
+	if !result.Changed {
 		return result, s.setMAC(ctx, *have, nic.MAC)
 	}
-	// A row outlives its veth when the host restarts or the namespace is deleted.
-	if err := s.Remove(ctx, result.Device); err != nil {
-		return result, err
-	}
-	result.Changed = true
 	return result, s.add(ctx, br, Rows(result.Device, nic.Port, nic.MAC, map[string]string{keyKind: kindNetns, keyNetns: name}))
 }
 
@@ -136,6 +137,21 @@ func shareNetnsDir() error {
 		return err
 	}
 	return errors.Join(unix.Mount(netnsDir, netnsDir, "", unix.MS_BIND|unix.MS_REC, ""), share())
+}
+
+// guestIsGone reports whether the namespace of that name or path no longer holds the peer of the host's device. The
+// kernel removes a dead namespace's devices only later, so the host's end may still be there.
+func guestIsGone(name, device string) bool {
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(netnsDir, name)
+	}
+	ns, err := openNetns(name, nil)
+	if err != nil {
+		return !errors.Is(err, fs.ErrPermission)
+	}
+	defer func() { _ = ns.Close() }()
+	guest, _, err := findGuest(ns, device)
+	return err == nil && guest == ""
 }
 
 // findGuest returns the name in ns of the peer of the host's device, if it is there, and a name that is free there.
@@ -205,7 +221,7 @@ func removeVeth(port string) (removed bool, err error) {
 	if err == nil {
 		err = netlink.LinkDel(link)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, unix.ENODEV) { // It may have gone with its namespace just now.
 		return false, fmt.Errorf("remove the veth %s: %w", vethName(port), err)
 	}
 	return true, nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -55,8 +56,14 @@ func (s Switch) Device(ctx context.Context, port string, mac transport.MAC, devi
 	if err != nil {
 		return result, err
 	}
+	if have != nil && have.replacedBy(link) {
+		have = nil
+	}
 	if have == nil {
 		if err := checkUnused(link); err != nil {
+			return result, err
+		}
+		if err := s.vacate(ctx, device); err != nil {
 			return result, err
 		}
 	}
@@ -72,7 +79,8 @@ func (s Switch) Device(ctx context.Context, port string, mac transport.MAC, devi
 		return result, s.setMAC(ctx, *have, mac)
 	}
 	result.Changed = true
-	return result, s.add(ctx, br, Rows(device, port, mac, map[string]string{keyKind: kindDevice}))
+	ids := map[string]string{keyKind: kindDevice, keyIndex: strconv.Itoa(link.Attrs().Index)}
+	return result, s.add(ctx, br, Rows(device, port, mac, ids))
 }
 
 // checkUnused keeps a slip of the finger from cutting the host off.

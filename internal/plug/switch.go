@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/ovn-org/libovsdb/client"
 	libovsdb "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/vishvananda/netlink"
 
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -21,6 +23,8 @@ const (
 	keyMAC   = "attached-mac"
 	keyKind  = "ovsagentd-plug-v1"
 	keyNetns = "ovsagentd-plug-v1-netns"
+	// keyIndex is the device's ifindex when it was plugged, which tells it from a later device of the same name.
+	keyIndex = "ovsagentd-plug-v1-ifindex"
 
 	kindDevice = "device"
 	kindNetns  = "netns"
@@ -115,7 +119,7 @@ func (s Switch) interfaces(ctx context.Context, where libovsdb.Condition) ([]ifa
 }
 
 // survey returns the bridge, and the device's row if it is plugged as this port already. It refuses a port or a
-// device that is in use in another way.
+// device that is in use in another way, and takes away a plug of this port as another device that is gone.
 func (s Switch) survey(ctx context.Context, port, device string) (Bridge, *iface, error) {
 	br, err := s.Find(ctx)
 	if err != nil {
@@ -125,8 +129,13 @@ func (s Switch) survey(ctx context.Context, port, device string) (Bridge, *iface
 	if err != nil {
 		return br, nil, err
 	}
-	if i := slices.IndexFunc(samePort, func(i iface) bool { return i.name != device }); i >= 0 {
-		return br, nil, alreadyPlugged(port, samePort[i])
+	for _, other := range slices.DeleteFunc(samePort, func(i iface) bool { return i.name == device }) {
+		if !other.abandoned() {
+			return br, nil, alreadyPlugged(port, other)
+		}
+		if _, err := s.Unplug(ctx, port); err != nil {
+			return br, nil, err
+		}
 	}
 	sameName, err := s.interfaces(ctx, named(device))
 	if err != nil || len(sameName) == 0 {
@@ -140,6 +149,24 @@ func (s Switch) survey(ctx context.Context, port, device string) (Bridge, *iface
 	default:
 		return br, nil, fmt.Errorf("device %s is plugged as port %s; first run: ovsagentd unplug %[2]s", device, other)
 	}
+}
+
+// abandoned reports whether i is a plug of ours whose device or namespace is gone, as after a container's restart.
+func (i iface) abandoned() bool {
+	switch i.externalIDs[keyKind] {
+	case kindDevice:
+		link, err := netlink.LinkByName(i.name)
+		return errors.As(err, new(netlink.LinkNotFoundError)) || err == nil && i.replacedBy(link)
+	case kindNetns:
+		return guestIsGone(i.externalIDs[keyNetns], i.name)
+	}
+	return false
+}
+
+// replacedBy reports whether link, which has i's name, is known to be another device than the one that was plugged.
+func (i iface) replacedBy(link netlink.Link) bool {
+	index := i.externalIDs[keyIndex]
+	return index != "" && index != strconv.Itoa(link.Attrs().Index)
 }
 
 func alreadyPlugged(port string, i iface) error {
@@ -175,18 +202,54 @@ func (s Switch) add(ctx context.Context, br Bridge, p ovsdb.NewPort) error {
 	return errors.Join(fmt.Errorf("add %s to %s: %w", p.Name, s.Bridge, err), s.Remove(ctx, p.Name))
 }
 
-func (s Switch) awaitOFPort(ctx context.Context, device string) error {
+// awaitChange waits until ovs-vswitchd has changed a column of one row from the value old.
+func (s Switch) awaitChange(ctx context.Context, table string, row libovsdb.Condition, column string, old any) error {
 	limit := defaultAcceptTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = max(time.Until(deadline), 0)
 	}
 	err := ovsdb.Transact(ctx, s.DB, ovsdb.Operation{
-		Op: libovsdb.OperationWait, Table: ovsdb.InterfaceTable, Where: []libovsdb.Condition{named(device)},
-		Columns: []string{"ofport"}, Until: "!=", Rows: []ovsdb.Row{{"ofport": ovsdb.Set[int]()}},
+		Op: libovsdb.OperationWait, Table: table, Where: []libovsdb.Condition{row},
+		Columns: []string{column}, Until: "!=", Rows: []ovsdb.Row{{column: old}},
 		Timeout: new(int(limit.Milliseconds())),
 	})
 	if err != nil {
 		return fmt.Errorf("no answer from ovs-vswitchd; check that it is running: %w", err)
+	}
+	return nil
+}
+
+// vacate removes the row of that name, if there is one, and waits until ovs-vswitchd has closed every device that was
+// removed. If it saw a name go and come back in one step, it would keep its socket on the old device.
+func (s Switch) vacate(ctx context.Context, device string) error {
+	if err := s.Remove(ctx, device); err != nil {
+		return err
+	}
+	for wanted := -1.0; ; {
+		rows, err := s.query(ctx, ovsdb.RootTable, []string{"next_cfg", "cur_cfg"}, anyRoot())
+		if err != nil || len(rows) == 0 {
+			return err
+		}
+		if wanted < 0 {
+			wanted = column[float64](rows[0], "next_cfg")
+		}
+		done := column[float64](rows[0], "cur_cfg")
+		if done >= wanted {
+			return nil
+		}
+		if err := s.awaitChange(ctx, ovsdb.RootTable, anyRoot(), "cur_cfg", int(done)); err != nil {
+			return err
+		}
+	}
+}
+
+func anyRoot() libovsdb.Condition {
+	return libovsdb.NewCondition("next_cfg", libovsdb.ConditionGreaterThanOrEqual, 0)
+}
+
+func (s Switch) awaitOFPort(ctx context.Context, device string) error {
+	if err := s.awaitChange(ctx, ovsdb.InterfaceTable, named(device), "ofport", ovsdb.Set[int]()); err != nil {
+		return err
 	}
 	rows, err := s.query(ctx, ovsdb.InterfaceTable, []string{"ofport", "error"}, named(device))
 	switch {
@@ -215,5 +278,9 @@ func (s Switch) Remove(ctx context.Context, devices ...string) error {
 	if len(ops) == 0 {
 		return nil
 	}
-	return ovsdb.Transact(ctx, s.DB, ops...)
+	// ovs-vswitchd copies next_cfg to cur_cfg when it has done this, which vacate waits for.
+	return ovsdb.Transact(ctx, s.DB, append(ops, ovsdb.Operation{
+		Op: libovsdb.OperationMutate, Table: ovsdb.RootTable, Where: []libovsdb.Condition{anyRoot()},
+		Mutations: []libovsdb.Mutation{{Column: "next_cfg", Mutator: libovsdb.MutateOperationAdd, Value: 1}},
+	})...)
 }
