@@ -20,7 +20,7 @@ type Health string
 const (
 	// Starting means that the switch has yet to be brought up to date for the first time.
 	Starting Health = "starting"
-	// Degraded means that ovsdb-server or a bridge is out of reach.
+	// Degraded means that ovsdb-server or a bridge is out of reach, or that the disk is full.
 	Degraded Health = "degraded"
 	// Stale means that the switch forwards by the last data heard, which may be out of date.
 	Stale Health = "stale"
@@ -38,6 +38,8 @@ type Status struct {
 	// Reason explains any Health but Healthy.
 	Reason       string       `json:"reason"`
 	ControlPlane ControlPlane `json:"control_plane"`
+	// DiskProblem says that the disk of state_path is full.
+	DiskProblem string `json:"disk_problem,omitempty"`
 	reconcile.Status
 }
 
@@ -55,11 +57,16 @@ type ControlPlane struct {
 	Reason string    `json:"reason"`
 	// Undecodable counts the records that cannot be used now on NATS, and the messages skipped so far on Neutron.
 	Undecodable uint64 `json:"undecodable"`
+	// SavedState, if set, says that ports run on the host's saved state, and when that was last known to be current.
+	SavedState time.Time `json:"saved_state,omitzero"`
 }
 
 // Judged returns s with its Health and Reason worked out from the rest.
 func (s Status) Judged() Status {
 	faults := s.switchFaults()
+	if s.DiskProblem != "" {
+		faults = append(faults, s.DiskProblem)
+	}
 	switch {
 	case !s.Synced:
 		if len(s.Awaited) > 0 {

@@ -71,7 +71,10 @@ func (a *app) apply(ctx context.Context, f applyFlags) error {
 	defer c.close()
 
 	// With faults in the file, a dry run finds the rest of them.
-	changes, err := c.Apply(ctx, set.Resources, natskv.ApplyOptions{DryRun: f.dryRun || faults != nil, Takeover: f.takeover})
+	options := natskv.ApplyOptions{DryRun: f.dryRun || faults != nil, Takeover: f.takeover}
+	changes, err := c.writing(ctx, options.DryRun, func(ctx context.Context) ([]natskv.Change, error) {
+		return c.Apply(ctx, set.Resources, options)
+	})
 	// A refusal that comes wrapped came part of the way through, and says so itself.
 	if faults != nil || errors.As(err, new(*natskv.ValidationError)) && errors.Unwrap(err) == nil {
 		return nothingStored(set.Explain(err))

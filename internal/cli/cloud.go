@@ -15,6 +15,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/daemon"
+	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/internal/resource"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -24,6 +25,8 @@ import (
 type cloud struct {
 	*natskv.Publisher
 	conn *nats.Conn
+	// storeDir is where the store is, if it is this host's embedded one.
+	storeDir string
 }
 
 // openCloud connects to the NATS server of the configuration. The caller closes the result.
@@ -48,7 +51,38 @@ func (a *app) openCloud(ctx context.Context) (*cloud, error) {
 	case err != nil:
 		return nil, err
 	}
-	return &cloud{Publisher: natskv.NewPublisher(conn, natskv.PublisherOptions{Replicas: cfg.NATS.Replicas}), conn: conn}, nil
+	c := &cloud{Publisher: natskv.NewPublisher(conn, natskv.PublisherOptions{Replicas: cfg.NATS.Replicas}), conn: conn}
+	if cfg.Kind() == config.KindEmbedded {
+		c.storeDir = cfg.StatePath
+	}
+	return c, nil
+}
+
+// writing runs change, but only while the disk of an embedded store has room. The server does not say when a full disk
+// is why a write fails, so change would keep trying.
+func (c *cloud) writing(ctx context.Context, dryRun bool, change func(context.Context) ([]natskv.Change, error)) ([]natskv.Change, error) {
+	if c.storeDir == "" || dryRun {
+		return change(ctx)
+	}
+	if full := disk.CheckRoom(c.storeDir); full != nil {
+		return nil, fmt.Errorf("nothing was stored: %w", full)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for tick := time.Tick(time.Second); ctx.Err() == nil && disk.CheckRoom(c.storeDir) == nil; {
+			select {
+			case <-tick:
+			case <-ctx.Done():
+			}
+		}
+		cancel()
+	}()
+	changes, err := change(ctx)
+	if full := disk.CheckRoom(c.storeDir); err != nil && full != nil {
+		return nil, fmt.Errorf("%w, and then run this again", full)
+	}
+	return changes, err
 }
 
 // startGrace is how long a command waits for what a daemon that has only just been started is about to make.

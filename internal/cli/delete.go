@@ -77,7 +77,9 @@ func (a *app) deleteResources(ctx context.Context, f deleteFlags, refs []natskv.
 	if len(refs) > 0 && refs[0].Kind == kindAgent {
 		changes, err = c.forgetAgents(ctx, refs, f.dryRun)
 	} else {
-		changes, err = c.Delete(ctx, refs, natskv.DeleteOptions{DryRun: f.dryRun})
+		changes, err = c.writing(ctx, f.dryRun, func(ctx context.Context) ([]natskv.Change, error) {
+			return c.Delete(ctx, refs, natskv.DeleteOptions{DryRun: f.dryRun})
+		})
 	}
 	if err != nil {
 		return adviseOnStore(err)

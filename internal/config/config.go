@@ -22,8 +22,10 @@ type Config struct {
 	Host string
 	// TransportURL is as the user wrote it. Clients take NATS.URL or Rabbit.URL.
 	TransportURL string
-	// StatePath is the directory of the status socket and the embedded store.
+	// StatePath is the directory of the status socket, the saved state and the embedded store.
 	StatePath string
+	// SavedStateMaxAge is how long the saved state may be used after the control plane was last fresh. Zero turns it off.
+	SavedStateMaxAge time.Duration
 
 	OVS           OVS
 	Agent         Agent
@@ -36,6 +38,7 @@ type Config struct {
 	NATS    NATS
 	Metrics Metrics
 	Guard   Guard
+	Limits  Limits
 	Log     Log
 
 	// loaded remembers each option's value and origin, for Flat and Check.
@@ -227,6 +230,12 @@ type Guard struct {
 	PinPath string
 	// MaxPacketsPerSecond limits each device. Zero means no limit.
 	MaxPacketsPerSecond int
+}
+
+// Limits bounds what one tenant may take of the host. Zero means no limit.
+type Limits struct {
+	FlowsPerPort          int
+	ConnectionsPerNetwork int
 }
 
 // Log configures the daemon's log.

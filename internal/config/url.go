@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/url"
@@ -60,6 +61,20 @@ func parseNATSURL(s string) (string, error) {
 		scheme, servers = u.Scheme, append(servers, u.String())
 	}
 	return strings.Join(servers, ","), nil
+}
+
+// Servers returns the HOST:PORT of each server of the control plane, and under Neutron the virtual host after it.
+func (c *Config) Servers() []string {
+	if c.Kind() == KindNeutron {
+		return oslo.Brokers(c.Rabbit.URL)
+	}
+	var servers []string
+	for server := range strings.SplitSeq(c.NATS.URL, ",") {
+		if u, err := url.Parse(server); err == nil && u.Host != "" {
+			servers = append(servers, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222")))
+		}
+	}
+	return servers
 }
 
 // splitHostPort reads HOST, HOST:PORT, [IPV6] or [IPV6]:PORT.

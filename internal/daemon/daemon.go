@@ -14,6 +14,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/internal/guard"
 	"github.com/ovsagentd/ovsagentd/internal/metrics"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
@@ -55,11 +56,6 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 	defer socket.Close()
 	var scrapes net.Listener
-	histograms, trim := metrics.New(), newTrimmer()
-	settings.OnBind, settings.OnBatch = histograms.OnBind, func(flows int, took time.Duration) {
-		histograms.OnBatch(flows, took)
-		trim.busy()
-	}
 	if cfg.Metrics.Listen != "" {
 		if scrapes, err = new(net.ListenConfig).Listen(ctx, "tcp", cfg.Metrics.Listen); err != nil {
 			return fmt.Errorf("metrics.listen (from %s): %w; choose a free address of this host", cfg.Origin("metrics.listen"), err)
@@ -77,6 +73,12 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		return err
 	}
 	defer plane.close()
+	histograms, trim := metrics.New(), newTrimmer()
+	settings.OnBind, settings.OnBatch = histograms.OnBind, func(flows int, took time.Duration) {
+		histograms.OnBatch(flows, took)
+		trim.busy()
+		plane.inForce()
+	}
 	agent, err := reconcile.New(settings, plane)
 	if err != nil {
 		return err
@@ -118,6 +120,9 @@ func statusOf(cfg *config.Config, o Options, agent *reconcile.Agent, plane contr
 		}
 		s.ControlPlane = plane.health()
 		s.ControlPlane.Kind = kind
+		if err := disk.CheckRoom(cfg.StatePath); err != nil {
+			s.DiskProblem = err.Error()
+		}
 		return s.Judged(), nil
 	}
 }

@@ -54,6 +54,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			Enabled: cfg.Guard.Enabled, PinPath: cfg.Guard.PinPath,
 			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)),
 		},
-		QoS: agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled,
+		Limits: reconcile.Limits(cfg.Limits),
+		QoS:    agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled,
 	}, err
 }

@@ -31,6 +31,9 @@ type Options struct {
 	// Dialer, if set, makes the TCP connections.
 	Dialer nats.CustomDialer
 	Log    zerolog.Logger
+
+	// embedded, if set, stands in for the endpoint file.
+	embedded *endpoint
 }
 
 // Connect returns a connection that reconnects quickly and for ever. No error or log line holds a secret.
@@ -45,7 +48,7 @@ func Connect(o Options) (*nats.Conn, error) {
 	}
 	embedded := len(urls) == 0
 	if embedded {
-		e, err := readEndpoint(o.StateDir)
+		e, err := o.findEmbedded()
 		if err != nil {
 			return nil, err
 		}
@@ -59,6 +62,13 @@ func Connect(o Options) (*nats.Conn, error) {
 		return nil, fmt.Errorf("connect to NATS at %s: %w", strings.Join(shown, ", "), err)
 	}
 	return nc, nil
+}
+
+func (o Options) findEmbedded() (endpoint, error) {
+	if o.embedded != nil {
+		return *o.embedded, nil
+	}
+	return readEndpoint(o.StateDir)
 }
 
 // splitURLs returns each URL as given and without its credentials. It parses them first because the client's own

@@ -3,94 +3,28 @@ package natsembed
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
-	"net/url"
 	"os"
-	"path/filepath"
-	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
+
+	"github.com/ovsagentd/ovsagentd/internal/disk"
 )
 
 const (
-	loopback        = "127.0.0.1"
-	endpointVersion = 1
-	startTimeout    = time.Minute
+	startTimeout = time.Minute
 	// syncInterval bounds what a power cut can lose. A killed process loses nothing.
 	syncInterval = 2 * time.Second
+	// maxStoreBytes is no limit. The server's default is a share of the space that is free when it starts.
+	maxStoreBytes = 1 << 50
 )
-
-// ErrNotRunning says that no daemon has started an embedded server under the state directory.
-var ErrNotRunning = errors.New("no embedded NATS server is running")
-
-// endpoint is how commands find the server. It outlives the server, so that a restart keeps the port and the token
-// and connected commands carry on.
-type endpoint struct {
-	Version int    `json:"version"`
-	URL     string `json:"url"`
-	Token   string `json:"token"`
-}
-
-func storeDir(stateDir string) string { return filepath.Join(stateDir, "nats") }
-
-func endpointPath(stateDir string) string { return filepath.Join(storeDir(stateDir), "endpoint.json") }
-
-func readEndpoint(stateDir string) (endpoint, error) {
-	var e endpoint
-	path := endpointPath(stateDir)
-	data, err := os.ReadFile(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return e, notRunning(stateDir)
-	case errors.Is(err, fs.ErrPermission):
-		return e, fmt.Errorf("%w; only the daemon's user may use the embedded NATS server, so run as that user", err)
-	case err != nil:
-		return e, err
-	}
-	if json.Unmarshal(data, &e) != nil || e.Version != endpointVersion || e.Token == "" || e.port() == 0 {
-		return endpoint{}, fmt.Errorf("%s is not an endpoint file of version %d; restart the daemon", path, endpointVersion)
-	}
-	return e, nil
-}
-
-func notRunning(stateDir string) error {
-	return fmt.Errorf("%w under %s; start `ovsagentd run`, or set state_path or transport_url", ErrNotRunning, stateDir)
-}
-
-// port returns zero unless the endpoint is a port on loopback.
-func (e endpoint) port() int {
-	u, err := url.Parse(e.URL)
-	if err != nil || u.Hostname() != loopback {
-		return 0
-	}
-	port, _ := strconv.Atoi(u.Port()) // Zero if there is none.
-	return port
-}
-
-func (e endpoint) write(stateDir string) error {
-	data, err := json.Marshal(e) //nolint:gosec // The file exists to hold the token, and only its owner can read it.
-	if err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(storeDir(stateDir), ".endpoint") // Mode 0600.
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(append(data, '\n'))
-	if err = errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return os.Rename(f.Name(), endpointPath(stateDir))
-}
 
 // ServerOptions configures the embedded server.
 type ServerOptions struct {
@@ -99,37 +33,133 @@ type ServerOptions struct {
 	Log      zerolog.Logger
 }
 
-// Server is a running NATS server with JetStream. It listens on loopback only and requires a token.
+// Server is a NATS server with JetStream. It listens on loopback only and requires a token.
 type Server struct {
-	nats *server.Server
-	lock *os.File
+	opts     ServerOptions
+	endpoint endpoint
+	lock     *os.File
+	// nats is nil while a full disk keeps it from starting.
+	nats *instance
+	// checkpoint is the one on disk, and checkpointDue asks for the next.
+	checkpoint    checkpoint
+	checkpointDue chan struct{}
+	problem       atomic.Pointer[string]
 }
 
-// Start returns once the server accepts connections. The caller stops it with Run or Close.
+// Start returns once the server accepts connections, or has found the disk too full to start. A damaged store is set
+// aside first. The caller runs Run, and then calls Close.
 func Start(opts ServerOptions) (*Server, error) {
 	lock, err := lockStore(storeDir(opts.StateDir))
 	if err != nil {
 		return nil, fmt.Errorf("embedded NATS server: %w", err)
 	}
-	e, err := readEndpoint(opts.StateDir)
-	if err != nil {
-		e = endpoint{Version: endpointVersion}
+	s := &Server{opts: opts, lock: lock, checkpointDue: make(chan struct{}, 1)}
+	if s.endpoint, err = chooseEndpoint(opts.StateDir); err == nil {
+		err = s.open()
 	}
-	port := e.port()
-	if !isFree(port) {
-		// Whoever has the old port may have been sent the old token.
-		port, e.Token = server.RANDOM_PORT, rand.Text()
-	}
-	ns, err := launch(opts, port, e.Token)
-	if err != nil {
+	if err != nil && disk.CheckRoom(opts.StateDir) == nil {
 		return nil, errors.Join(fmt.Errorf("embedded NATS server: %w", err), lock.Close())
 	}
-	s := &Server{nats: ns, lock: lock}
-	e.URL = "nats://" + ns.Addr().String()
-	if err := e.write(opts.StateDir); err != nil {
-		return nil, errors.Join(fmt.Errorf("embedded NATS server: write the endpoint file: %w", err), s.Close())
+	if err != nil {
+		opts.Log.Error().Err(err).Msg("the disk is full; the embedded NATS server starts when there is room")
 	}
 	return s, nil
+}
+
+// open checks the store and starts the server on it.
+func (s *Server) open() (err error) {
+	defer func() {
+		problem := readDamageNote(s.opts.StateDir)
+		if err != nil {
+			problem = "the embedded NATS server cannot start: " + err.Error()
+		}
+		s.problem.Store(&problem)
+	}()
+	if err := s.setAsideIfDamaged(); err != nil {
+		return err
+	}
+	running, err := launch(s.opts, &s.endpoint)
+	if err != nil {
+		return err
+	}
+	// An unchanged file is left alone, since there may be no room for another.
+	if stored, _ := readEndpoint(s.opts.StateDir); stored != s.endpoint {
+		if err := s.endpoint.write(s.opts.StateDir); err != nil {
+			running.stop()
+			return fmt.Errorf("write the endpoint file: %w", err)
+		}
+	}
+	s.nats = running
+	return nil
+}
+
+// Connect is the package's Connect for the daemon itself. With KeepTrying it works before the server does.
+func (s *Server) Connect(o Options) (*nats.Conn, error) {
+	o.embedded = &s.endpoint
+	return Connect(o)
+}
+
+// Problem says why the server has no store to serve, and what to do about it. It is empty if all is well.
+func (s *Server) Problem() string { return *s.problem.Load() }
+
+// Checkpoint asks Run to put the store on the disk now, and to note how far it goes. It returns at once.
+func (s *Server) Checkpoint() {
+	select {
+	case s.checkpointDue <- struct{}{}:
+	default:
+	}
+}
+
+// Run keeps the checkpoint current, and starts the server again when a disk that was full has room. It returns nil
+// when ctx ends.
+func (s *Server) Run(ctx context.Context) error {
+	// checkpointDelay keeps the disk's work away from the change that asked for it, and gathers a burst into one write.
+	const checkpointDelay = 20 * time.Millisecond
+	tick := time.NewTicker(syncInterval)
+	defer tick.Stop()
+	repeated := s.opts.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+		case <-s.checkpointDue:
+			time.Sleep(checkpointDelay)
+		}
+		if err := errors.Join(s.reviveAfterFullDisk(), s.writeCheckpoint()); err != nil {
+			repeated.Error().Err(err).Msg("cannot write to the embedded store")
+		}
+	}
+}
+
+// reviveAfterFullDisk restarts the server, which refuses all writes to a stream once one has failed.
+func (s *Server) reviveAfterFullDisk() error {
+	if s.nats != nil && !s.nats.log.outOfSpace.Load() {
+		return nil
+	}
+	if err := disk.CheckRoom(s.opts.StateDir); err != nil {
+		return err
+	}
+	s.opts.Log.Info().Msg("the disk has room again; restarting the embedded NATS server")
+	s.stop()
+	return s.open()
+}
+
+func (s *Server) stop() {
+	if s.nats != nil {
+		s.nats.stop()
+		s.nats = nil
+	}
+}
+
+// Close stops the server and waits until its store is on disk. It may be called more than once, but not during Run.
+func (s *Server) Close() error {
+	err := s.writeCheckpoint()
+	s.stop()
+	if unlocked := s.lock.Close(); !errors.Is(unlocked, os.ErrClosed) {
+		err = errors.Join(err, unlocked)
+	}
+	return err
 }
 
 // lockStore makes dir private, and keeps a second server out of it.
@@ -150,33 +180,29 @@ func lockStore(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-func isFree(port int) bool {
-	if port == 0 {
-		return false
-	}
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(loopback), Port: port})
-	return err == nil && l.Close() == nil
+// instance is one run of the NATS server.
+type instance struct {
+	*server.Server
+	log *serverLog
 }
 
-func launch(opts ServerOptions, port int, token string) (*server.Server, error) {
-	ns, err := server.NewServer(&server.Options{
-		ServerName:    "ovsagentd",
-		Host:          loopback,
-		Port:          port,
-		Authorization: token,
-		AuthTimeout:   10,
-		JetStream:     true,
-		StoreDir:      storeDir(opts.StateDir),
-		SyncInterval:  syncInterval,
-		NoSigs:        true,
-	})
+// launch starts a server on the store. Without an endpoint, only this process can connect to it.
+func launch(opts ServerOptions, at *endpoint) (*instance, error) {
+	config := &server.Options{
+		ServerName: "ovsagentd", Host: loopback, DontListen: at == nil, AuthTimeout: 10, NoSigs: true,
+		JetStream: true, JetStreamMaxStore: maxStoreBytes, StoreDir: storeDir(opts.StateDir), SyncInterval: syncInterval,
+	}
+	if at != nil {
+		config.Port, config.Authorization = at.port(), at.Token
+	}
+	ns, err := server.NewServer(config)
 	if err != nil {
 		return nil, err
 	}
-	log := &serverLog{log: opts.Log.With().Str("component", "nats-server").Logger()}
-	ns.SetLogger(log, false, false)
+	i := &instance{ns, &serverLog{log: opts.Log.With().Str("component", "nats-server").Logger()}}
+	ns.SetLogger(i.log, false, false)
 	ns.Start()
-	if fatal := log.fatal.Load(); fatal != nil {
+	if fatal := i.log.fatal.Load(); fatal != nil {
 		err = errors.New(*fatal)
 	} else if !ns.ReadyForConnections(startTimeout) {
 		err = fmt.Errorf("not ready after %s", startTimeout)
@@ -185,38 +211,40 @@ func launch(opts ServerOptions, port int, token string) (*server.Server, error) 
 		ns.Shutdown()
 		return nil, err
 	}
-	return ns, nil
+	return i, nil
 }
 
-// Run serves until ctx ends, and then closes the server.
-func (s *Server) Run(ctx context.Context) error {
-	<-ctx.Done()
-	return s.Close()
-}
-
-// Close stops the server and waits until its store is on disk. It may be called more than once.
-func (s *Server) Close() error {
-	s.nats.Shutdown()
-	s.nats.WaitForShutdown()
-	if err := s.lock.Close(); !errors.Is(err, os.ErrClosed) {
-		return err
-	}
-	return nil
+func (i *instance) stop() {
+	i.Shutdown()
+	i.WaitForShutdown()
 }
 
 // serverLog passes the server's messages on. Its notices are start-up chatter, so they are debug messages here.
 type serverLog struct {
 	log   zerolog.Logger
 	fatal atomic.Pointer[string]
+	// outOfSpace says that a write has failed for lack of room, which the server tells only its log.
+	outOfSpace atomic.Bool
 }
 
 func (l *serverLog) Noticef(format string, v ...any) { l.log.Debug().Msgf(format, v...) }
-func (l *serverLog) Warnf(format string, v ...any)   { l.log.Warn().Msgf(format, v...) }
-func (l *serverLog) Errorf(format string, v ...any)  { l.log.Error().Msgf(format, v...) }
-func (l *serverLog) Debugf(string, ...any)           {}
-func (l *serverLog) Tracef(string, ...any)           {}
+func (l *serverLog) Warnf(format string, v ...any) {
+	l.trouble(l.log.Warn(), fmt.Sprintf(format, v...))
+}
+func (l *serverLog) Errorf(format string, v ...any) {
+	l.trouble(l.log.Error(), fmt.Sprintf(format, v...))
+}
+func (l *serverLog) Debugf(string, ...any) {}
+func (l *serverLog) Tracef(string, ...any) {}
 
 func (l *serverLog) Fatalf(format string, v ...any) {
 	l.fatal.CompareAndSwap(nil, new(fmt.Sprintf(format, v...)))
 	l.log.Error().Msgf(format, v...)
+}
+
+func (l *serverLog) trouble(event *zerolog.Event, message string) {
+	if strings.Contains(message, unix.ENOSPC.Error()) {
+		l.outOfSpace.Store(true)
+	}
+	event.Msg(message)
 }

@@ -33,6 +33,16 @@ type broker struct {
 // String is the broker's address, without its credentials.
 func (b broker) String() string { return net.JoinHostPort(b.host, strconv.Itoa(int(b.port))) }
 
+// Brokers returns HOST:PORT/VHOST for each broker of a URL, and nothing for one that is not valid.
+func Brokers(rawURL string) (names []string) {
+	if u, err := parseURL(rawURL); err == nil {
+		for _, b := range u.brokers {
+			names = append(names, b.String()+"/"+u.vhost)
+		}
+	}
+	return names
+}
+
 // parseURL reads oslo.messaging's URL grammar, which net/url cannot: each host has credentials of its own.
 // Errors quote nothing, because any part of a mistyped URL may be a piece of a password.
 func parseURL(raw string) (transportURL, error) {

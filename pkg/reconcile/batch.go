@@ -193,6 +193,9 @@ func (e *engine) surveyed(l *link, installed []flows.Installed) {
 		e.startPorts()
 		e.portsStarted = true
 	}
+	if l == e.integration && len(installed) == 0 {
+		e.legacy.flowless = true
+	}
 	// Only the flows found at the start carry traffic that is worth waiting for.
 	if len(installed) == 0 || l.synced {
 		l.phase, l.stale = owned, true

@@ -42,6 +42,7 @@ type Config struct {
 	IGMP     IGMP
 	DHCP     DHCP
 	Guard    Guard
+	Limits   Limits
 	// QoS applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	QoS bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
@@ -98,6 +99,14 @@ type DHCP struct {
 	Lease, Renewal, Rebinding time.Duration
 	Domain                    string
 	IPv6                      bool
+}
+
+// Limits bounds what one tenant may take of the host. Zero means no limit.
+type Limits struct {
+	// FlowsPerPort is how many flows one port's security groups may cost.
+	FlowsPerPort int
+	// ConnectionsPerNetwork is how many tracked connections one network may hold.
+	ConnectionsPerNetwork int
 }
 
 // Guard configures the XDP program on VM devices. Where it cannot load, the agent runs without it.

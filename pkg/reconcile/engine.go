@@ -210,7 +210,7 @@ func (e *engine) reportHost() {
 	}
 	e.reporter.setHost(transport.HostStatus{
 		SwitchUp: e.dbConnected.Load() && e.integration.sw != nil, Synced: e.integration.synced && !e.lacks(needPorts) || e.inSync,
-		Blank:   e.portsStarted && len(e.legacy.working) == 0,
+		Blank:   e.portsStarted && (len(e.legacy.working) == 0 || e.legacy.flowless),
 		PortsUp: e.states[transport.Up], DatapathTypes: system.DatapathTypes, InterfaceTypes: system.InterfaceTypes,
 	})
 }

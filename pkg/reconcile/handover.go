@@ -77,6 +77,8 @@ type legacy struct {
 	foreign bool
 	// unclaimed says that no run of this agent had recorded itself.
 	unclaimed bool
+	// flowless says that br-int has been seen without flows, as after a reboot, so that none of those ports was working.
+	flowless bool
 }
 
 // inherit recovers the numbers that are in use, from our own flows if they are in force and from the Port rows if not.

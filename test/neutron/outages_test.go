@@ -44,6 +44,7 @@ func testOutages(t *testing.T, c *cloud) {
 		{"a restart writes and loses nothing", testRestart},
 		{"a restart with the server stalled writes and loses nothing", testRestartWithoutServer},
 		{"changes during a partition apply after it", testPartition},
+		{"ports work after a reboot with the broker out of reach", testRebootWithoutBroker},
 		{"the switch and the agent restart with the broker down", testBrokerDown},
 	})
 }
@@ -168,4 +169,24 @@ func testBrokerDown(t *testing.T, o *outage) {
 		o.wantFloods(t)
 	})
 	wantTalk(t, o.ours.Boot(t, o.openPort(o.network)), o.client)
+}
+
+func testRebootWithoutBroker(t *testing.T, o *outage) {
+	wantRevoked := o.revokeUnheard(t)
+	o.ours.stop(t)
+	labtest.Must(t, o.ours.StartVswitchd())
+	o.ours.launch(t, o.binary)
+	o.ours.waitLog(t, "the host is in sync")
+	o.wantFloods(t)
+	labtest.WantReach(t, o.member, lab.TCP(o.server, 22))
+	labtest.WantBlocked(t, o.client, lab.TCP(o.server, 22))
+	o.ours.wantCommand(t, []string{"status"}, 0, "stale: using the saved state")
+
+	traffic := newTraffic(t)
+	traffic.allow(t, o.client, o.server)
+	labtest.Must(t, o.ours.SetManagement(true))
+	wantRevoked()
+	o.ours.waitFresh(t, true)
+	traffic.finish(t)
+	o.wantFloods(t)
 }
