@@ -56,6 +56,30 @@ func IPFrame(src, dst transport.MAC, from, to netip.Addr, protocol uint8, payloa
 	return EthernetFrame(src, dst, unix.ETH_P_IP, append(header, payload...))
 }
 
+// Fragment says which part of which datagram a packet holds.
+type Fragment struct {
+	ID uint16
+	// Offset is in bytes, and a multiple of 8.
+	Offset int
+	More   bool
+}
+
+// FragmentFrame builds an IPv4 or IPv6 fragment. It leaves the part as it is.
+func FragmentFrame(src, dst transport.MAC, from, to netip.Addr, protocol uint8, f Fragment, part []byte) Frame {
+	more := 0
+	if f.More {
+		more = 1
+	}
+	if from.Is6() {
+		header := slices.Concat([]byte{protocol, 0}, be16(f.Offset|more), be16(0), be16(int(f.ID)))
+		return IPFrame(src, dst, from, to, unix.IPPROTO_FRAGMENT, append(header, part...))
+	}
+	header := slices.Concat([]byte{0x45, 0}, be16(20+len(part)), be16(int(f.ID)), be16(more<<13|f.Offset/8),
+		[]byte{255, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
+	copy(header[10:], checksum(header))
+	return EthernetFrame(src, dst, unix.ETH_P_IP, append(header, part...))
+}
+
 // UDPFrame builds a UDP datagram of either family.
 func UDPFrame(src, dst transport.MAC, from, to netip.AddrPort, payload []byte) Frame {
 	datagram := slices.Concat(be16(int(from.Port())), be16(int(to.Port())), be16(8+len(payload)), be16(0), payload)
