@@ -10,6 +10,7 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -31,6 +32,65 @@ linters:
     - wastedassign
     - zerologlint
   settings:
+    depguard:
+      rules:
+        graph:
+          files: ["**/internal/graph/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovsagentd/ovsagentd/internal/small
+            - github.com/ovsagentd/ovsagentd/pkg/events
+          deny:
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+        pipeline:
+          files: ["**/internal/pipeline/**", "**/internal/stored/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovsagentd/ovsagentd/internal/ipproto
+            - github.com/ovsagentd/ovsagentd/internal/pipeline
+            - github.com/ovsagentd/ovsagentd/pkg/flows
+            - github.com/ovsagentd/ovsagentd/pkg/monitor
+            - github.com/ovsagentd/ovsagentd/pkg/transport$
+          deny:
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+        wish:
+          files: ["**/internal/wish/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovsagentd/ovsagentd/internal/graph
+            - github.com/ovsagentd/ovsagentd/internal/ovsdb
+            - github.com/ovsagentd/ovsagentd/internal/pipeline
+            - github.com/ovsagentd/ovsagentd/internal/stored
+            - github.com/ovsagentd/ovsagentd/pkg/events
+            - github.com/ovsagentd/ovsagentd/pkg/flows
+            - github.com/ovsagentd/ovsagentd/pkg/monitor
+            - github.com/ovsagentd/ovsagentd/pkg/transport$
+          deny:
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+        features:
+          files: ["**/internal/feature/*/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/ovsagentd/ovsagentd/internal/dhcp
+            - github.com/ovsagentd/ovsagentd/internal/graph
+            - github.com/ovsagentd/ovsagentd/internal/ipproto
+            - github.com/ovsagentd/ovsagentd/internal/ovsdb
+            - github.com/ovsagentd/ovsagentd/internal/pipeline
+            - github.com/ovsagentd/ovsagentd/internal/stored
+            - github.com/ovsagentd/ovsagentd/internal/wish
+            - github.com/ovsagentd/ovsagentd/pkg/flows
+            - github.com/ovsagentd/ovsagentd/pkg/monitor
+            - github.com/ovsagentd/ovsagentd/pkg/transport$
+          deny:
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: a feature meets the others only in wish and pipeline}
+            - {pkg: context, desc: a feature does no I/O}
+            - {pkg: os, desc: a feature does no I/O}
+            - {pkg: net$, desc: a feature does no I/O}
+        drive:
+          files: ["**/internal/drive/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/ovsagentd/ovsagentd/internal/feature, desc: the driver knows no feature}
+            - {pkg: github.com/ovsagentd/ovsagentd/pkg/reconcile, desc: imports point down; see docs/architecture.md}
     gosec:
       excludes:
         - G104 # errcheck reports unchecked errors.

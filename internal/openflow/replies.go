@@ -10,6 +10,8 @@ type Port struct {
 
 // PacketIn is a frame that a flow sent to the controller.
 type PacketIn struct {
+	// Table has the flow that sent the frame.
+	Table uint8
 	// Match holds the input port and the registers.
 	Match string
 	Frame []byte
@@ -90,7 +92,9 @@ func parseFlowUpdate(c *Cursor) (u flowUpdate, ok bool) {
 }
 
 func parsePacketIn(c *Cursor) (p PacketIn, ok bool) {
-	c.Take(16)
+	c.Take(7)
+	p.Table = uint8(c.Uint(1))
+	c.Take(8)
 	p.Match = c.match()
 	c.Take(2)
 	p.Frame = c.Rest

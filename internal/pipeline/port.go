@@ -4,11 +4,12 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// Port is what the pipeline knows of a port before it has a device.
+// Port is what the flows know of a port before it has a device.
 type Port struct {
 	Key  Key
 	VLAN VLAN
@@ -25,9 +26,10 @@ type Plug struct {
 	OFPort flows.OFPort
 	// Tag is the VLAN under which a subport's frames cross its parent's device, or zero.
 	Tag uint16
-	// Snoop says that the Port row has the segment's tag, without which IGMP snooping would misplace its frames.
-	Snoop bool
 }
+
+// Output sends a frame to the plug.
+func (p Plug) Output() flows.Action { return OutputTagged(p.OFPort, p.Tag) }
 
 // SourcesOf returns the addresses that a port's record lets it use.
 func SourcesOf(p transport.Port) []transport.AddressPair {
@@ -44,6 +46,11 @@ func SourcesOf(p transport.Port) []transport.AddressPair {
 	return slices.DeleteFunc(sources, func(s transport.AddressPair) bool { return !s.Prefix.IsValid() || s.MAC.IsMulticast() })
 }
 
+// LinkLocal returns the EUI-64 address that a port may use with mac without being given it.
+func LinkLocal(mac transport.MAC) netip.Addr {
+	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]})
+}
+
 // MACs returns the port's own MAC, followed by the other MACs of its address pairs.
 func (p Port) MACs() []transport.MAC {
 	macs := []transport.MAC{p.MAC}
@@ -55,16 +62,25 @@ func (p Port) MACs() []transport.MAC {
 	return macs
 }
 
-func (p Port) is() flows.Match { return p.Key.in(regPort) }
+// Is matches the frames that have the port in RegPort.
+func (p Port) Is() flows.Match { return p.Key.In(RegPort) }
 
-func (p Port) flags() uint64 {
-	return flagSecured.when(p.Secured) | flagFiltered.when(p.Filtered) | flagStateless.when(p.Stateless)
+// Flags returns the bits of RegFlags that describe the port.
+func (p Port) Flags() uint64 {
+	return Secured.When(p.Secured) | Filtered.When(p.Filtered) | Stateless.When(p.Stateless)
 }
 
-// Plugged returns the flows that name a port's ofport. There are only a handful, whatever its groups hold.
-func Plugged(p Port, at Plug) []flows.Flow {
-	classify := Classify.flow(prioNormal, inPort(at.OFPort), tagged(at.Tag)).Do(
-		untag(at.Tag), p.VLAN.load(), flows.Load(regFlags, p.flags()|flagSnoop.when(at.Snoop)),
-		p.Key.load(regPort), p.Profile.load(regProfile), Source.next())
-	return slices.Concat([]flows.Flow{classify}, delivery(p, at), floodLists(p, at))
+// Exempt lists the ethertypes that an operator lets pass anti-spoofing and the firewall.
+type Exempt []uint16
+
+// Packets returns their frames. The ethertypes that have checks of their own cannot be exempted from them.
+func (e Exempt) Packets() []match.Packet {
+	checked := []uint16{match.EthIPv4, match.EthIPv6, match.EthARP, match.EthRARP, match.EthVLAN, match.EthQinQ}
+	var all []match.Packet
+	for _, t := range e {
+		if !slices.Contains(checked, t) {
+			all = append(all, match.Packet{match.Ethertype(uint64(t))})
+		}
+	}
+	return all
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -167,9 +168,9 @@ func (h Host) groupMAC(ip netip.Addr) (transport.MAC, bool) {
 }
 
 // opening returns the packet as one direction's rules see it.
-func (f frame) opening(d transport.Direction) pipeline.Opening {
+func (f frame) opening(d transport.Direction) firewall.Opening {
 	const icmp, tcp, udp, icmp6, echo, echo6 = 1, 6, 17, 58, 8, 128
-	o := pipeline.Opening{Direction: d, Remote: f.To, Port: f.Port}
+	o := firewall.Opening{Direction: d, Remote: f.To, Port: f.Port}
 	if d == transport.Ingress {
 		o.Remote = f.SourceIP
 	}

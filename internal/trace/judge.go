@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -61,7 +62,7 @@ func (h Host) at(l *lookup, t pipeline.Table) bool {
 // follow enters where the copies go. It returns what keeps one within br-int, and why one is not sent.
 func (h Host) follow(r *Result, c course) (kept, refusal string) {
 	for _, o := range c.outputs {
-		switch role := h.Roles[o.bridge]; {
+		switch role := h.Bridges[o.bridge].Role; {
 		case role == 0:
 		case o.refusal != "":
 			if !strings.Contains(o.refusal, "input port") { // A flood includes the sender.
@@ -96,7 +97,7 @@ func (h Host) follow(r *Result, c course) (kept, refusal string) {
 
 // decide returns what a port's firewall made of the packet, or nil if that never saw it.
 func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *Decision {
-	start, rules, verdict := pipeline.FirewallTables(direction)
+	start, rules, verdict := firewall.Tables(direction)
 	if direction == transport.Egress && !p.Wire.Secured {
 		start = pipeline.Source
 	}
@@ -119,7 +120,7 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 			o.Set = pipeline.Key(l.fields.number(pipeline.SetRegister))
 			d.Group, d.Reason = group.ID, "allowed by group "+group.ID
 			if i := slices.IndexFunc(group.Rules, o.AllowedBy); i >= 0 {
-				d.Rule, d.RuleID = pipeline.DescribeRule(group.Rules[i]), group.Rules[i].ID
+				d.Rule, d.RuleID = firewall.DescribeRule(group.Rules[i]), group.Rules[i].ID
 				d.Reason += ": " + d.Rule
 			}
 			return d
@@ -141,15 +142,15 @@ func (h Host) whyDropped(r *Result, c course) string {
 		}
 	}
 	for _, l := range slices.Backward(c.lookups) {
-		role := h.Roles[l.bridge]
-		if l.actions > 0 || role == 0 {
+		bridge, managed := h.Bridges[l.bridge]
+		if l.actions > 0 || !managed {
 			continue
 		}
 		const ownCookie = "cookie 0xa5d"
 		if !strings.Contains(l.match, ownCookie) && !strings.HasPrefix(l.match, "No match") {
 			return fmt.Sprintf("a flow that is not the agent's drops it, in table %d of %s: %s", l.table, l.bridge, l.match)
 		}
-		if why := pipeline.WhyDropped(role, pipeline.Table(l.table)); why != "" {
+		if why := bridge.Layout.WhyDropped(pipeline.Table(l.table)); why != "" {
 			return fmt.Sprintf("%s (%s, table %d)", why, l.bridge, l.table)
 		}
 	}

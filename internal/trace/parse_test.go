@@ -74,7 +74,7 @@ func FuzzAnyTraceGetsAVerdict(f *testing.F) {
 	f.Add("bridge(\"a\")\n 0. priority 9\n    drop\nTranslation failed (Too many resubmits), packet is dropped.\n")
 	f.Add(" >> \n-> output port is\n300. x\n 1. conj_id=x\n    set_field:\n")
 	host := Host{
-		IntegrationBridge: "a", Roles: map[string]pipeline.Role{"a": pipeline.IntegrationRole, "b": pipeline.TunnelRole},
+		IntegrationBridge: "a", Bridges: map[string]Bridge{"a": {Role: pipeline.IntegrationRole}, "b": {Role: pipeline.TunnelRole}},
 		Sender: Port{State: transport.Up}, Groups: map[uint32]transport.Group{7: {ID: "web"}},
 	}
 	f.Fuzz(func(t *testing.T, text string) {

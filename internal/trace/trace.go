@@ -81,8 +81,9 @@ func (e Exit) String() string {
 // Host is what the agent knows that bears on a packet.
 type Host struct {
 	RunDir, IntegrationBridge string
-	Roles                     map[string]pipeline.Role
-	Sender                    Port
+	// Bridges has those that the agent manages.
+	Bridges map[string]Bridge
+	Sender  Port
 	// Ports are those of this host on the sender's network, the sender included, sorted by id.
 	Ports   []Port
 	Network transport.Network
@@ -93,6 +94,12 @@ type Host struct {
 	Listed bool
 	// Groups is keyed by conjunction id.
 	Groups map[uint32]transport.Group
+}
+
+// Bridge is what gives the table numbers of a bridge their meaning.
+type Bridge struct {
+	Role   pipeline.Role
+	Layout pipeline.Layout
 }
 
 // Port is a port of this host.

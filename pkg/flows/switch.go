@@ -44,6 +44,8 @@ type Bridge struct {
 // PacketIn is a frame that a flow sent to the Controller port.
 type PacketIn struct {
 	Frame []byte
+	// Table has the flow that sent it.
+	Table uint8
 	match string
 }
 
@@ -99,7 +101,7 @@ func (b Bridge) handlers() openflow.Handlers {
 		},
 		PacketIn: func(p openflow.PacketIn) {
 			if b.PacketIn != nil {
-				b.PacketIn(PacketIn{Frame: p.Frame, match: p.Match})
+				b.PacketIn(PacketIn{Frame: p.Frame, Table: p.Table, match: p.Match})
 			}
 		},
 	}

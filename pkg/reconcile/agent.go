@@ -6,17 +6,21 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 
+	"github.com/ovsagentd/ovsagentd/internal/drive"
+	"github.com/ovsagentd/ovsagentd/internal/feature"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // Agent wires the ports of one host. Its methods may be called concurrently.
 type Agent struct {
-	engine  *engine
-	queries chan func()
-	synced  chan struct{}
-	stopped chan struct{}
+	cfg    Config
+	driver *drive.Driver
+	// host, features and guard may be used only on the driver's goroutine.
+	host     *wish.Host
+	features feature.Set
+	guard    *guardService
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.
@@ -25,21 +29,22 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	return &Agent{
-		engine: newEngine(cfg, t), queries: make(chan func()), synced: make(chan struct{}), stopped: make(chan struct{}),
-	}, nil
+	a := &Agent{cfg: cfg, host: wish.NewHost(cfg.IntegrationBridge)}
+	a.features = feature.Register(a.host, cfg.features())
+	a.guard = &guardService{cfg: cfg.Guard, log: cfg.Log, feature: a.features.Guard, state: "off"}
+	driver := cfg.driver()
+	driver.Services = []drive.Service{a.guard}
+	a.driver = drive.New(a.host, driver, t)
+	return a, nil
 }
 
 // Run works until ctx ends, and then returns nil and leaves the switch forwarding. It outlives any failure of the
 // switch or the control plane. It returns an error, having closed no port, if the configuration does not fit the
 // ports that are working. Call it once.
-func (a *Agent) Run(ctx context.Context) error {
-	defer close(a.stopped)
-	return a.engine.run(ctx, a.queries, a.synced)
-}
+func (a *Agent) Run(ctx context.Context) error { return a.driver.Run(ctx) }
 
 // Synced is closed when every bridge has first been brought up to date.
-func (a *Agent) Synced() <-chan struct{} { return a.synced }
+func (a *Agent) Synced() <-chan struct{} { return a.driver.Synced() }
 
 // Check reads the switch's database and returns each reason why Run would refuse the host. It changes nothing.
 func Check(ctx context.Context, cfg Config) ([]error, error) {
@@ -49,18 +54,4 @@ func Check(ctx context.Context, cfg Config) ([]error, error) {
 		return nil, err
 	}
 	return cfg.obstacles(db), nil
-}
-
-// ask runs read on the engine's goroutine, between two of its turns.
-func ask[T any](ctx context.Context, a *Agent, read func(*engine) T) (T, error) {
-	var none T
-	answer := make(chan T, 1)
-	select {
-	case a.queries <- func() { answer <- read(a.engine) }:
-		return <-answer, nil
-	case <-a.stopped:
-		return none, errors.New("the agent has stopped")
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
 }

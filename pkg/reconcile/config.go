@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -118,8 +119,6 @@ type Guard struct {
 	MaxPacketsPerSecond uint64
 }
 
-const defaultVXLANPort = 4789
-
 func (c Config) withDefaults() Config {
 	c.RunDir = cmp.Or(c.RunDir, "/var/run/openvswitch")
 	c.OVSDB.Endpoint = cmp.Or(c.OVSDB.Endpoint, "unix:"+c.RunDir+"/db.sock")
@@ -127,7 +126,7 @@ func (c Config) withDefaults() Config {
 	c.IntegrationBridge, c.TunnelBridge = cmp.Or(c.IntegrationBridge, "br-int"), cmp.Or(c.TunnelBridge, "br-tun")
 	c.PatchToTunnel, c.PatchToIntegration = cmp.Or(c.PatchToTunnel, "patch-tun"), cmp.Or(c.PatchToIntegration, "patch-int")
 	c.DatapathType, c.MACTableSize = cmp.Or(c.DatapathType, "system"), cmp.Or(c.MACTableSize, 50000)
-	c.Tunnels.VXLANPort = cmp.Or(c.Tunnels.VXLANPort, defaultVXLANPort)
+	c.Tunnels.VXLANPort = cmp.Or(c.Tunnels.VXLANPort, tunnel.DefaultVXLANPort)
 	return c
 }
 
@@ -151,29 +150,4 @@ func (c Config) validate() error {
 		}
 	}
 	return nil
-}
-
-// serves returns why this host cannot carry a segment, or nothing if it can.
-func (c Config) serves(s transport.Segment) string {
-	const maxVLANID, maxVNI = 4094, 1<<24 - 1
-	switch s.Type {
-	case transport.Local:
-	case transport.VXLAN, transport.Geneve, transport.GRE:
-		if !slices.Contains(c.Tunnels.Types, s.Type) {
-			return fmt.Sprintf("tunnel type %s is not in agent.tunnel_types", s.Type)
-		}
-		if s.Type != transport.GRE && s.ID > maxVNI {
-			return fmt.Sprintf("%s id %d is above %d", s.Type, s.ID, maxVNI)
-		}
-	case transport.VLAN, transport.Flat:
-		if c.BridgeMappings[s.PhysicalNetwork] == "" {
-			return fmt.Sprintf("physical network %q is not in ovs.bridge_mappings", s.PhysicalNetwork)
-		}
-		if s.Type == transport.VLAN && (s.ID < 1 || s.ID > maxVLANID) {
-			return fmt.Sprintf("VLAN id %d is not from 1 to %d", s.ID, maxVLANID)
-		}
-	default:
-		return fmt.Sprintf("network type %q is not supported", s.Type)
-	}
-	return ""
 }

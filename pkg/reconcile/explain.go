@@ -5,13 +5,18 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/ovsagentd/ovsagentd/internal/drive"
+	"github.com/ovsagentd/ovsagentd/internal/feature/antispoof"
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
+	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
+	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -59,28 +64,33 @@ type Origin struct {
 	Omitted int `json:"omitted,omitempty"`
 }
 
-// findings is what Explain takes from the engine. Nothing in it changes afterwards.
+// findings is what Explain takes from the driver. Nothing in it changes afterwards.
 type findings struct {
 	Explanation
-	stage   stage
-	plug    pipeline.Plug
-	shares  []share
-	rules   map[int][]transport.Rule // By index in DependsOn.
-	shield  *shield
-	counted flows.Bridge
+	prepared wish.Port
+	plug     pipeline.Plug
+	shares   []share
+	rules    map[int][]transport.Rule // By index in DependsOn.
+	guard    guardService
+	counted  flows.Bridge
 }
 
 // Explain returns all that the agent knows about a port that is bound or plugged here.
 func (a *Agent) Explain(ctx context.Context, id string) (Explanation, error) {
-	f, err := askAbout(ctx, a, id, func(e *engine, p *entry) (findings, error) { return e.investigate(p), nil })
+	var f findings
+	err := a.askAbout(ctx, id, func(p *drive.PortState) error {
+		f = a.investigate(p)
+		return nil
+	})
 	if err != nil {
 		return Explanation{}, err
 	}
 	x := &f.Explanation
-	x.Segment, x.Security, x.Flows = describeSegment(f.stage.key.wire), describeSecurity(f.stage.wire), originsOf(f.shares)
+	x.Segment, x.Security = describeSegment(f.prepared.Segment.Segment), firewall.DescribeSecurity(f.prepared.Wire)
+	x.Flows = originsOf(f.shares)
 	for i, rules := range f.rules {
 		for _, r := range rules {
-			x.DependsOn[i].Rules = append(x.DependsOn[i].Rules, pipeline.DescribeRule(r))
+			x.DependsOn[i].Rules = append(x.DependsOn[i].Rules, firewall.DescribeRule(r))
 		}
 	}
 	slices.SortFunc(x.DependsOn, func(a, b Dependency) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
@@ -90,36 +100,32 @@ func (a *Agent) Explain(ctx context.Context, id string) (Explanation, error) {
 	return *x, nil
 }
 
-func (e *engine) investigate(p *entry) findings {
-	id := p.status.ID
+func (a *Agent) investigate(p *drive.PortState) findings {
+	id := p.Status.ID
 	f := findings{
-		Explanation: Explanation{Port: e.describe(p), Peers: []netip.Addr{}, DependsOn: []Dependency{}, Counters: map[string]uint64{}},
-		stage:       e.stageOf(id), plug: e.plugOf(p), shield: e.shield, rules: map[int][]transport.Rule{},
-		counted: flows.Bridge{Socket: filepath.Join(e.cfg.RunDir, e.integration.name+".mgmt"), Timeout: e.cfg.OVSDB.Timeout},
+		Explanation: Explanation{Port: a.describe(p), Peers: []netip.Addr{}, DependsOn: []Dependency{}, Counters: map[string]uint64{}},
+		prepared:    a.host.Prepared.Peek(id), plug: p.Plug(), guard: *a.guard, rules: map[int][]transport.Rule{},
+		counted: flows.Bridge{Socket: a.cfg.driver().Socket(a.cfg.IntegrationBridge), Timeout: a.cfg.OVSDB.Timeout},
 	}
-	if f.Tag = f.plug.Tag; f.Tag != 0 {
-		f.Parent = f.stage.record.Parent
+	if p.Tag != 0 {
+		f.Tag, f.Parent = p.Tag, f.prepared.Record.Parent
 	}
-	w := walk{read: map[*cell]bool{}}
-	if n := e.ports.nodes[id]; n != nil {
-		w.visit(&n.owner)
-	}
-	f.shares = w.shares
-	for scope, watch := range e.scopes.watches {
-		if !w.read[&watch.cell] {
+	rests := graph.DependenciesOf(a.features.L2.Owner(id))
+	f.shares = sharesOf(rests.Owners, a.host.Bridges())
+	for scope, watch := range a.host.Scopes.Peek() {
+		if !rests.Cells[&watch.Cell] {
 			continue
 		}
-		if g := e.groups.nodes[scope.ID]; g != nil && scope.Kind == transport.GroupScope {
-			f.rules[len(f.DependsOn)] = g.value.record.Rules
+		if scope.Kind == transport.GroupScope {
+			f.rules[len(f.DependsOn)] = a.features.Firewall.RulesOf(scope.ID)
 		}
-		f.DependsOn = append(f.DependsOn, Dependency{
-			Kind: scope.Kind.String(), ID: scope.ID, Known: watch.known, Records: len(watch.records.values),
-		})
+		records := watch.Records.Peek()
+		f.DependsOn = append(f.DependsOn, Dependency{Kind: scope.Kind.String(), ID: scope.ID, Known: watch.Known, Records: len(records)})
 		if scope.Kind != transport.EndpointsScope {
 			continue
 		}
-		for _, record := range watch.records.values {
-			if peer, ok := record.(transport.Peer); ok && e.reaches(peer.Addr) {
+		for _, record := range records {
+			if peer, ok := record.(transport.Peer); ok && a.features.Tunnel.Reaches(peer.Addr) {
 				f.Peers = append(f.Peers, peer.Addr)
 			}
 		}
@@ -127,34 +133,15 @@ func (e *engine) investigate(p *entry) findings {
 	return f
 }
 
-func (e *engine) stageOf(id string) stage {
-	if n := e.stages.nodes[id]; n != nil {
-		return n.value
-	}
-	return stage{}
-}
-
-// plugOf returns where a port meets the switch, which for a subport is its parent's device under a tag.
-func (e *engine) plugOf(p *entry) pipeline.Plug {
-	plug := pipeline.Plug{OFPort: p.plug.ofport}
-	parent := e.devices.values[p.device].portID()
-	if w := e.scopes.watches[transport.Scope{Kind: transport.TrunkScope, ID: parent}]; w != nil && parent != p.status.ID {
-		trunk, _ := w.records.values[parent].(transport.Trunk)
-		if i := slices.IndexFunc(trunk.Subports, func(s transport.Subport) bool { return s.Port == p.status.ID }); i >= 0 {
-			plug.Tag = trunk.Subports[i].VLAN
-		}
-	}
-	return plug
-}
-
 func (f *findings) countGuarded() {
 	if f.Device == "" {
 		return
 	}
-	if f.Guard = f.shield.state; f.shield.guard == nil {
+	f.Guard = f.guard.state
+	if f.guard.program == nil {
 		return
 	}
-	switch stats, wanted := f.shield.guard.Stats(f.Device); {
+	switch stats, wanted := f.guard.program.Stats(f.Device); {
 	case !wanted:
 		f.Guard = "not on this device"
 	case !stats.Active:
@@ -167,7 +154,7 @@ func (f *findings) countGuarded() {
 
 // countSwitched reads the flows on a connection of its own, so that no bind waits behind it.
 func (f *findings) countSwitched(ctx context.Context) {
-	if f.plug.OFPort == 0 || !f.stage.isUp() {
+	if f.plug.OFPort == 0 || !f.prepared.IsUp() {
 		return
 	}
 	ctx, done := context.WithCancel(ctx)
@@ -176,13 +163,14 @@ func (f *findings) countSwitched(ctx context.Context) {
 	f.counted.Ready = func(sw *flows.Switch) {
 		defer done()
 		installed, err := sw.Dump()
-		if counted = err == nil; !counted {
+		if err != nil {
 			return
 		}
-		t := pipeline.TrafficOf(f.stage.wire, f.plug, installed)
+		counted = true
+		t := l2.TrafficOf(f.prepared.Wire, f.plug, installed)
 		f.Counters["sent"], f.Counters["addressed_to_it"] = t.Sent, t.Addressed
-		if f.stage.wire.Secured {
-			f.Counters["sent_from_unowned_address"] = t.Unowned
+		if f.prepared.Wire.Secured {
+			f.Counters["sent_from_unowned_address"] = antispoof.SentUnowned(f.prepared.Wire, installed)
 		}
 	}
 	if err := f.counted.Run(ctx); !counted {
@@ -201,46 +189,32 @@ func describeSegment(s transport.Segment) string {
 	return text
 }
 
-func describeSecurity(p pipeline.Port) string {
-	switch {
-	case p.Key == 0:
-		return ""
-	case !p.Secured:
-		return "port security is off"
-	case !p.Filtered:
-		return "anti-spoofing; the firewall is off on this host"
-	case p.Stateless:
-		return "anti-spoofing and a stateless firewall"
-	}
-	return "anti-spoofing and a stateful firewall"
-}
-
-// askAbout is ask for a question about one port. If there is no such port, the error says what may have been meant.
-func askAbout[T any](ctx context.Context, a *Agent, id string, read func(*engine, *entry) (T, error)) (T, error) {
+// askAbout runs read on the driver's goroutine, for a question about one port. If there is no such port, the error says
+// what may have been meant.
+func (a *Agent) askAbout(ctx context.Context, id string, read func(*drive.PortState) error) error {
 	var (
 		others          []Port
-		host            string
 		failure         error
 		known, starting bool
 	)
-	answer, err := ask(ctx, a, func(e *engine) (answer T) {
-		var p *entry
-		if p, known = e.ledger[id]; known {
-			answer, failure = read(e, p)
-			return answer
+	err := a.driver.Ask(ctx, func() {
+		var p *drive.PortState
+		if p, known = a.driver.Ports()[id]; known {
+			failure = read(p)
+			return
 		}
-		host, starting = e.cfg.Host, !e.inSync
-		for other, p := range e.ledger {
-			others = append(others, Port{ID: other, Device: p.device})
+		starting = !a.driver.InSync()
+		for other, p := range a.driver.Ports() {
+			others = append(others, Port{ID: other, Device: p.Device})
 		}
-		return answer
 	})
-	if err == nil && !known && starting {
-		failure = fmt.Errorf("port %q is not known yet, as the daemon is still starting; see 'ovsagentd status'", id)
-	} else if err == nil && !known {
-		failure = fmt.Errorf("port %q is neither bound to host %s nor plugged here; %s", id, host, suggestPort(id, others))
+	switch {
+	case err != nil || known:
+		return cmp.Or(err, failure)
+	case starting:
+		return fmt.Errorf("port %q is not known yet, as the daemon is still starting; see 'ovsagentd status'", id)
 	}
-	return answer, cmp.Or(err, failure)
+	return fmt.Errorf("port %q is neither bound to host %s nor plugged here; %s", id, a.cfg.Host, suggestPort(id, others))
 }
 
 func suggestPort(typed string, ports []Port) string {

@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
-	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // shownRecords is how many of a group's members, or of a network's endpoints, have their flows shown.
@@ -18,42 +19,20 @@ type share struct {
 	omitted        int
 }
 
-// walk finds all that an owner depends on.
-type walk struct {
-	read   map[*cell]bool
-	shares []share
-}
-
-func (w *walk) visit(o *owner) {
-	w.take(o, o, 0)
-	for _, h := range o.holds {
-		f, ok := h.(*follower[string, transport.Record])
-		if !ok {
-			continue
-		}
-		shown := 0
-		for _, child := range f.children {
-			if shown++; shown > shownRecords {
-				break
+// sharesOf returns the flows of owners, and of some of their children.
+func sharesOf(owners []*graph.Owner, bridges []*wish.Bridge) []share {
+	var shares []share
+	for _, origin := range owners {
+		children, omitted := origin.Children(shownRecords)
+		for _, o := range append(children, origin) {
+			for _, b := range bridges {
+				if wanted := b.Flows.Of(o); len(wanted) > 0 {
+					shares = append(shares, share{origin.String(), b.Name, wanted, omitted})
+				}
 			}
-			w.take(child, o, max(len(f.children)-shownRecords, 0))
 		}
 	}
-	for _, c := range o.reads {
-		if w.read[c] {
-			continue
-		}
-		if w.read[c] = true; c.source != nil {
-			w.visit(c.source)
-		}
-	}
-}
-
-// take enters the flows of o under the name of origin.
-func (w *walk) take(o, origin *owner, omitted int) {
-	for _, b := range o.bridges {
-		w.shares = append(w.shares, share{origin.String(), b.name, b.flows.Of(o), omitted})
-	}
+	return shares
 }
 
 // originsOf unites the shares of each origin and bridge. The port's own come first.

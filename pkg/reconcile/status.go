@@ -3,11 +3,13 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/drive"
+	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
+	"github.com/ovsagentd/ovsagentd/internal/guard"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -91,78 +93,58 @@ type Timeline struct {
 }
 
 // Status returns the agent's health. It is answered by the agent's loop, so it also shows that the loop is alive.
-func (a *Agent) Status(ctx context.Context) (Status, error) {
-	var guarded *shield
-	s, err := ask(ctx, a, func(e *engine) Status {
-		guarded = e.shield
-		return e.status()
-	})
-	if err == nil && guarded.guard != nil {
-		t := guarded.guard.Totals()
+func (a *Agent) Status(ctx context.Context) (s Status, err error) {
+	var program *guard.Guard
+	err = a.driver.Ask(ctx, func() { s, program = a.status(), a.guard.program })
+	if err == nil && program != nil {
+		t := program.Totals()
 		s.GuardedDevices = t.Devices
 		s.Counts.GuardPassed, s.Counts.GuardDroppedForeign, s.Counts.GuardDroppedRate = t.Passed, t.DroppedForeign, t.DroppedRate
 	}
 	return s, err
 }
 
-func (e *engine) status() Status {
+func (a *Agent) status() Status {
+	d, h := a.driver, a.host
+	counts, requests := d.Counts(), d.PacketCounts(dhcp.Table)
 	s := Status{
-		Synced: e.inSync, Awaited: []string{},
-		OVSDBConnected: e.dbConnected.Load(), OVSVersion: e.system.values[struct{}{}].Version,
+		Synced: d.InSync(), Awaited: d.Awaited(),
+		OVSDBConnected: d.DatabaseConnected(), OVSVersion: h.System.Peek()[struct{}{}].Version,
 		Ports:      map[transport.State]int{transport.Up: 0, transport.Waiting: 0, transport.Down: 0, transport.Failed: 0},
-		LocalVLANs: len(e.vlans.byKey), Meters: len(e.meters.values), Guard: e.shield.state, Counts: e.counts,
+		LocalVLANs: h.VLANs.Len(), Meters: h.Meters.Len(), Guard: a.guard.state,
+		Counts: Counts{
+			Reconciles: h.Graph.Runs(), Batches: counts.Batches, FlowChanges: counts.FlowChanges, OVSDBWrites: d.DatabaseWrites(),
+			Repairs: counts.Repairs, Rejections: counts.Rejections, Clashes: counts.Clashes,
+			DHCPAnswered: requests.Answered, DHCPDropped: requests.Dropped,
+		},
 	}
-	maps.Copy(s.Ports, e.states)
-	if !e.inSync {
-		for _, n := range []need{needPorts, needTunnels, needStaging} {
-			s.Awaited = append(s.Awaited, e.awaited(n)...)
-		}
-	}
-	s.Counts.Reconciles, s.Counts.OVSDBWrites = e.runs, e.dbWriter.commits.Load()
-	s.Counts.DHCPAnswered, s.Counts.DHCPDropped = e.dhcpServer.answered.Load(), e.dhcpServer.dropped.Load()
-	for _, l := range append([]*link{e.integration}, e.sides()...) {
-		b := BridgeStatus{Name: l.name, State: "in sync", Problem: l.problem, Flows: l.flows.Len()}
-		switch {
-		case l.row == "":
-			b.State = "missing"
-		case l.sw == nil:
-			b.State = "disconnected"
-			if err := l.session.failure.Load(); err != nil {
-				b.Problem = fmt.Sprintf("%v; see ovs-vswitchd's log", *err)
-			}
-		case l.problem != "":
-			b.State = "failed"
-		case l.phase == held:
-			b.State = "held"
-		case l.phase == unseen || l.stale || !l.synced:
-			b.State = "syncing"
-		}
-		s.Bridges = append(s.Bridges, b)
+	maps.Copy(s.Ports, d.PortCounts())
+	for _, b := range d.Bridges() {
+		s.Bridges = append(s.Bridges, BridgeStatus(b))
 	}
 	return s
 }
 
 // Ports returns the ports that are bound or plugged here, sorted by id.
-func (a *Agent) Ports(ctx context.Context) ([]Port, error) {
-	ports, err := ask(ctx, a, func(e *engine) []Port {
-		ports := make([]Port, 0, len(e.ledger))
-		for _, p := range e.ledger {
-			ports = append(ports, e.describe(p))
+func (a *Agent) Ports(ctx context.Context) (ports []Port, err error) {
+	err = a.driver.Ask(ctx, func() {
+		ports = make([]Port, 0, len(a.driver.Ports()))
+		for _, p := range a.driver.Ports() {
+			ports = append(ports, a.describe(p))
 		}
-		return ports
 	})
 	slices.SortFunc(ports, func(a, b Port) int { return cmp.Compare(a.ID, b.ID) })
 	return ports, err
 }
 
-func (e *engine) describe(p *entry) Port {
+func (a *Agent) describe(p *drive.PortState) Port {
 	port := Port{
-		ID: p.status.ID, State: p.status.State, Reason: p.status.Reason, Revision: p.status.Revision,
-		Device: p.device, OFPort: uint32(p.plug.ofport), Timeline: p.timeline,
+		ID: p.Status.ID, State: p.Status.State, Reason: p.Status.Reason, Revision: p.Status.Revision,
+		Device: p.Device, OFPort: uint32(p.PlugID.OFPort), Timeline: Timeline(p.Timeline),
 	}
-	if n := e.stages.nodes[port.ID]; n != nil && n.value.record.ID != "" {
-		record := n.value.record
-		port.Network, port.MAC, port.LocalVLAN = record.Network, record.MAC.String(), uint16(n.value.segment.vlan)
+	if prepared := a.host.Prepared.Peek(port.ID); prepared.Record.ID != "" {
+		record := prepared.Record
+		port.Network, port.MAC, port.LocalVLAN = record.Network, record.MAC.String(), uint16(prepared.Segment.VLAN)
 		for _, ip := range record.IPs {
 			port.IPs = append(port.IPs, ip.String())
 		}

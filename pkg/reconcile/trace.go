@@ -7,8 +7,9 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/trace"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -21,8 +22,10 @@ type (
 
 // Trace asks ovs-vswitchd what it would do with p. It sends nothing.
 func (a *Agent) Trace(ctx context.Context, p Packet) (Trace, error) {
-	host, err := askAbout(ctx, a, p.From, func(e *engine, sender *entry) (trace.Host, error) {
-		return e.surroundings(sender, p.To.Unmap())
+	var host trace.Host
+	err := a.askAbout(ctx, p.From, func(sender *drive.PortState) (err error) {
+		host, err = a.surroundings(sender, p.To.Unmap())
+		return err
 	})
 	if err != nil {
 		return Trace{}, err
@@ -32,45 +35,38 @@ func (a *Agent) Trace(ctx context.Context, p Packet) (Trace, error) {
 }
 
 // surroundings returns what bears on a packet from sender to an address.
-func (e *engine) surroundings(sender *entry, to netip.Addr) (trace.Host, error) {
-	s := e.stageOf(sender.status.ID)
+func (a *Agent) surroundings(sender *drive.PortState, to netip.Addr) (trace.Host, error) {
+	p, brInt := a.host.Prepared.Peek(sender.Status.ID), a.cfg.IntegrationBridge
 	h := trace.Host{
-		RunDir: e.cfg.RunDir, IntegrationBridge: e.integration.name, Sender: e.traced(sender),
-		Network: s.network, Segment: s.key.wire, Listed: s.key.wire.Type == transport.Local,
-		Roles: map[string]pipeline.Role{e.integration.name: pipeline.IntegrationRole}, Groups: map[uint32]transport.Group{},
+		RunDir: a.cfg.RunDir, IntegrationBridge: brInt, Sender: a.traced(sender),
+		Network: p.Network, Segment: p.Segment.Segment, Listed: p.Segment.Type == transport.Local,
+		Bridges: map[string]trace.Bridge{}, Groups: a.features.Firewall.Groups(),
 	}
-	switch bridge := e.devices.values[sender.device].Bridge; {
-	case e.integration.phase == held:
+	switch bridge := a.host.Devices.Peek()[sender.Device].Bridge; {
+	case a.driver.BridgeStatus(brInt).State == drive.Held:
 		return h, fmt.Errorf("%s still has the flows that it had at the start, which the agent cannot vouch for; "+
-			"'ovsagentd status' says what it is waiting for", e.integration.name)
-	case bridge != "" && bridge != e.integration.name:
-		return h, fmt.Errorf("port %s is on bridge %s, whose flows are not the agent's", sender.status.ID, bridge)
+			"'ovsagentd status' says what it is waiting for", brInt)
+	case bridge != "" && bridge != brInt:
+		return h, fmt.Errorf("port %s is on bridge %s, whose flows are not the agent's", sender.Status.ID, bridge)
 	}
-	for _, l := range e.sides() {
-		if h.Roles[l.name] = pipeline.PhysicalRole; l == e.tunnel {
-			h.Roles[l.name] = pipeline.TunnelRole
+	for _, b := range a.host.Bridges() {
+		h.Bridges[b.Name] = trace.Bridge{Role: b.Role, Layout: b.Layout}
+	}
+	for id, other := range a.driver.Ports() {
+		if record := a.host.Prepared.Peek(id).Record; record.ID != "" && record.Network == p.Record.Network {
+			h.Ports = append(h.Ports, a.traced(other))
 		}
 	}
-	for id, p := range e.ledger {
-		if n := e.stages.nodes[id]; n != nil && n.value.record.Network == s.record.Network {
-			h.Ports = append(h.Ports, e.traced(p))
-		}
-	}
-	for _, n := range e.groups.nodes {
-		if n.value.isUp() {
-			h.Groups[n.value.conjunction] = n.value.record
-		}
-	}
-	if w := e.scopes.watches[endpointsScope(s.record.Network)]; w != nil && w.known {
-		h.Endpoints, h.Listed = nextHops(w.records.values, to, s.network.Subnets)
+	if w := a.host.Scopes.Peek()[wish.EndpointsScope(p.Record.Network)]; w != nil && w.Known {
+		h.Endpoints, h.Listed = nextHops(w.Records.Peek(), to, p.Network.Subnets)
 	}
 	return h, nil
 }
 
-func (e *engine) traced(p *entry) trace.Port {
-	s := e.stageOf(p.status.ID)
-	s.record.ID = p.status.ID
-	return trace.Port{Port: s.record, State: p.status.State, Reason: p.status.Reason, Wire: s.wire, Plug: e.plugOf(p)}
+func (a *Agent) traced(state *drive.PortState) trace.Port {
+	p := a.host.Prepared.Peek(state.Status.ID)
+	p.Record.ID = state.Status.ID
+	return trace.Port{Port: p.Record, State: state.Status.State, Reason: state.Status.Reason, Wire: p.Wire, Plug: state.Plug()}
 }
 
 // nextHops returns the endpoints that have to, or a router's address. It also reports whether the MACs behind every

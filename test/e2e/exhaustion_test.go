@@ -10,6 +10,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
@@ -30,7 +31,7 @@ func TestAtTheLimitAPortWaitsForTheLastLocalVLAN(t *testing.T) {
 	c.Applyf("networks:\n%sports:\n%s", &networks, &ports)
 	labtest.Eventually(t, func() error {
 		records, err := c.Hosts[0].Flows(lab.IntegrationBridge, fmt.Sprint("table=", pipeline.Registry))
-		if n := strings.Count(strings.Join(records, "\n"), fmt.Sprintf("priority=%d,", pipeline.VLANs)); err == nil && n < vlans {
+		if n := strings.Count(strings.Join(records, "\n"), fmt.Sprintf("priority=%d,", stored.VLANs)); err == nil && n < vlans {
 			return fmt.Errorf("%d local VLANs are taken", n)
 		}
 		return err

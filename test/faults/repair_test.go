@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
@@ -192,7 +193,8 @@ func TestRefusedFlowsFailOnlyTheirPort(t *testing.T) {
 	s := newScene(t, "")
 	before, traffic := s.wiring(), s.startTraffic()
 	// The three tables are filled by a port's plug, by its addresses and by its group.
-	for i, table := range []pipeline.Table{pipeline.Classify, pipeline.Source, pipeline.IngressRules} {
+	_, ingressRules, _ := firewall.Tables(transport.Ingress)
+	for i, table := range []pipeline.Table{pipeline.Classify, pipeline.Source, ingressRules} {
 		s.step(fmt.Sprint("table ", table, " is full"), func() {
 			id := fmt.Sprint("late", i)
 			full := len(labtest.Get(s.h1.Flows("br-int", fmt.Sprint("table=", table)))(t))

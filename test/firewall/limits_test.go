@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
-	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
@@ -118,7 +118,7 @@ func TestWhatCannotBeCompiledClosesOnlyItsPorts(t *testing.T) {
 
 	// One remote group too many, spread over groups that are each within the store's limit.
 	rules, resources := make([][]string, 4), []string{group("out", allOut)}
-	for i := range pipeline.MaxSets {
+	for i := range firewall.MaxSets {
 		resources = append(resources, fmt.Sprintf("address_groups: [{id: set%d, addresses: 10.0.0.1}]", i))
 		rules[i%4] = append(rules[i%4], fmt.Sprintf("{direction: ingress, protocol: udp, port_range_min: %d, remote_address_group: set%d}", i+1, i))
 	}
@@ -127,7 +127,7 @@ func TestWhatCannotBeCompiledClosesOnlyItsPorts(t *testing.T) {
 	}
 	s.enforce(append(resources, port(3, "h1", in("out", "wide0", "wide1", "wide2", "wide3")))...)
 	s.wantPass("a query that one of 1,000 sets allows", 1, 3, query(1, 3))
-	s.wantDrop("a query that none allows", 1, 3, udp(f.at(1, 1), f.at(3, pipeline.MaxSets+1)))
+	s.wantDrop("a query that none allows", 1, 3, udp(f.at(1, 1), f.at(3, firewall.MaxSets+1)))
 	s.store(group("out", allOut, "{direction: ingress, remote_group: open}"))
 	wantClosed("its ingress rules name 1001 remote groups, and the limit is 1000")
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
@@ -16,7 +16,7 @@ func TestThousandsOfGroupsCanShareARuleAndAnAddress(t *testing.T) {
 	rule := "{direction: ingress, protocol: udp, port_range_min: 53, remote_address_group: shared}"
 	resources := []string{"address_groups: [{id: shared, addresses: 10.0.0.2}]", port(2, "h1", unsecured), port(3, "h1", unsecured)}
 	var groups []string
-	for i := range pipeline.MaxGroups {
+	for i := range firewall.MaxGroups {
 		groups = append(groups, fmt.Sprint("g", i))
 		resources = append(resources, group(groups[i], rule))
 	}

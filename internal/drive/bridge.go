@@ -1,0 +1,80 @@
+package drive
+
+import (
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
+)
+
+// phase is how far the agent has come with a bridge.
+type phase uint8
+
+const (
+	// unread bridges have not had their flows read yet.
+	unread phase = iota
+	// held bridges were found with flows, and are left as they are until all the data is known.
+	held
+	// owned bridges are kept equal to their set of flows.
+	owned
+)
+
+// bridge is the planner's knowledge of a managed bridge.
+type bridge struct {
+	*wish.Bridge
+	// row is the UUID of its Bridge row, or empty. With a new row it is a new bridge.
+	row string
+	// sw is nil while there is no connection.
+	sw    Switch
+	phase phase
+	// stale says that its flows must be read again.
+	stale bool
+	// synced says that it has been brought up to date at least once.
+	synced bool
+	// problem is why the switch refused its fixed flows. They are tried again at retryAt.
+	problem string
+	retryAt time.Time
+	// cleanUpAt, if set, is when the remaining flows of the agent that was taken over from are to be removed.
+	cleanUpAt time.Time
+}
+
+func (b *bridge) state() wish.BridgeState {
+	return wish.BridgeState{
+		Held: b.phase == held, Owned: b.phase == owned, Problem: b.problem,
+		Up: b.phase == owned && b.sw != nil && b.problem == "",
+	}
+}
+
+// behind reports whether a bridge that should exist has yet to get its flows.
+func (b *bridge) behind() bool { return !b.synced && (b.row != "" || b.Role != pipeline.PhysicalRole) }
+
+// BridgeStatus is the state of one managed bridge. The fields are those of reconcile.BridgeStatus.
+type BridgeStatus struct {
+	Name, State, Problem string
+	Flows                int
+}
+
+// The states of a bridge that others ask about.
+const (
+	Disconnected = "disconnected"
+	Held         = "held"
+)
+
+// BridgeStatus returns the state of a managed bridge.
+func (p *Planner) BridgeStatus(name string) BridgeStatus {
+	b := p.bridge(name)
+	s := BridgeStatus{Name: name, State: "in sync", Problem: b.problem, Flows: b.Flows.Len()}
+	switch {
+	case b.row == "":
+		s.State = "missing"
+	case b.sw == nil:
+		s.State = Disconnected
+	case b.problem != "":
+		s.State = "failed"
+	case b.phase == held:
+		s.State = Held
+	case b.phase == unread || b.stale || !b.synced:
+		s.State = "syncing"
+	}
+	return s
+}

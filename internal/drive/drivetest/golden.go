@@ -1,0 +1,96 @@
+package drivetest
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	gocmp "github.com/google/go-cmp/cmp"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+)
+
+// UpdateVariable names the environment variable that makes tests rewrite their golden and generated files.
+const UpdateVariable = "UPDATE"
+
+// Golden compares the flows of each testdata/NAME.yaml with testdata/NAME.flows. That file lists what differs from a
+// host with no settings and no ports: "+" before a flow that is added, and "-" before one that is not there. It also
+// checks what no update of a golden file can change: that the flows keep to their tables' declarations, and that a
+// restart writes nothing.
+func Golden(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/*.yaml")
+	if len(paths) == 0 {
+		t.Fatal("testdata has no scenario")
+	}
+	empty := New(t, "{}").Lines()
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			h := New(t, string(text))
+			lines := h.Lines()
+			WantFile(t, strings.TrimSuffix(path, ".yaml")+".flows", difference("-", empty, lines)+difference("+", lines, empty))
+			h.WantDeclared()
+			h.Start()
+			if len(h.Writes) > 0 {
+				t.Errorf("a restart wrote %v", h.Writes)
+			}
+		})
+	}
+}
+
+// difference returns the lines that are in a and not in b, which is sorted.
+func difference(mark string, a, b []string) string {
+	var text strings.Builder
+	for _, line := range a {
+		if _, found := slices.BinarySearch(b, line); !found {
+			text.WriteString(mark + " " + line + "\n")
+		}
+	}
+	return text.String()
+}
+
+// WantFile fails the test unless a file has that text. With UpdateVariable set, it writes the file instead.
+func WantFile(t testing.TB, path, text string) {
+	t.Helper()
+	if os.Getenv(UpdateVariable) != "" {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	have, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := gocmp.Diff(strings.Split(string(have), "\n"), strings.Split(text, "\n")); diff != "" {
+		t.Errorf("%s is stale; if that is meant, run the test with %s=1 (-file +now):\n%s", path, UpdateVariable, diff)
+	}
+}
+
+// WantDeclared fails the test if a flow is in a table that is not declared, or leads to one that its table's
+// declaration does not name.
+func (h *Host) WantDeclared() {
+	h.t.Helper()
+	leads := regexp.MustCompile(`(?:goto_table:|resubmit\(,|ct\(table=)(\d+)`)
+	for _, b := range h.Wishes.Bridges() {
+		tables := b.Layout.Tables()
+		for _, f := range h.Bridges[b.Name].flows {
+			i := slices.IndexFunc(tables, func(d pipeline.Declaration) bool { return uint8(d.Table) == f.Table() })
+			if i < 0 {
+				h.t.Errorf("%s has a flow in a table that nobody declares: %s", b.Name, f)
+				continue
+			}
+			for _, found := range leads.FindAllStringSubmatch(f.String(), -1) {
+				if next, _ := strconv.Atoi(found[1]); !slices.Contains(tables[i].Next, pipeline.Table(next)) {
+					h.t.Errorf("%s has a flow that leads to table %d, which %s does not declare: %s", b.Name, next, tables[i].Name, f)
+				}
+			}
+		}
+	}
+}

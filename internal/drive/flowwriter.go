@@ -1,0 +1,100 @@
+package drive
+
+import (
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+)
+
+// Switch is a connected bridge, as *flows.Switch is.
+type Switch interface {
+	Dump() ([]flows.Installed, error)
+	Apply(flows.Change) error
+	Meters() (map[uint32]flows.Meter, error)
+	ChangeMeters(add, modify, remove []flows.Meter) error
+	FlushZones([]uint16) error
+}
+
+// FlowWriter is the only thing that changes flows and meters. One goroutine uses it. The zero value is ready.
+type FlowWriter struct {
+	// meters is what br-int has.
+	meters map[uint32]flows.Meter
+}
+
+// Write does a batch's steps in order, up to the first that fails.
+func (w *FlowWriter) Write(b *Batch) {
+	for _, s := range b.steps {
+		if s.err = w.perform(s); s.err != nil {
+			return
+		}
+		s.done = true
+	}
+}
+
+func (w *FlowWriter) perform(s *step) (err error) {
+	if s.kind != apply {
+		if s.installed, err = s.sw.Dump(); err != nil || s.kind == survey {
+			return err
+		}
+		if s.keepInner {
+			s.installed = slices.DeleteFunc(s.installed, stored.InNeutronsInnerTables)
+		}
+		s.change = flows.Diff(s.installed, s.wanted)
+	}
+	if s.meters == nil {
+		return s.sw.Apply(s.change)
+	}
+	if s.kind == resync {
+		if err := w.readMeters(s); err != nil {
+			return err
+		}
+	}
+	// A flow may name only a meter that exists, and deleting a meter deletes its flows.
+	add, modify, remove := w.meterChanges(s.meters)
+	for _, do := range []func() error{
+		func() error { return s.sw.FlushZones(s.flushBefore) },
+		func() error { return s.sw.ChangeMeters(add, modify, nil) },
+		func() error { return s.sw.Apply(s.change) },
+		func() error { return s.sw.ChangeMeters(nil, nil, remove) },
+		func() error { return s.sw.FlushZones(s.flushAfter) },
+	} {
+		if err := do(); err != nil {
+			return err
+		}
+	}
+	for id, m := range s.meters {
+		if m.Rate == 0 {
+			delete(w.meters, id)
+		} else {
+			w.meters[id] = m
+		}
+	}
+	return nil
+}
+
+// readMeters learns what br-int has, and has the step delete whatever is not wanted.
+func (w *FlowWriter) readMeters(s *step) (err error) {
+	w.meters, err = s.sw.Meters()
+	for id := range w.meters {
+		if _, wanted := s.meters[id]; !wanted {
+			s.meters[id] = flows.Meter{}
+		}
+	}
+	return err
+}
+
+func (w *FlowWriter) meterChanges(wanted map[uint32]flows.Meter) (add, modify, remove []flows.Meter) {
+	for id, want := range wanted {
+		switch have, exists := w.meters[id]; {
+		case want.Rate == 0 && exists:
+			remove = append(remove, have)
+		case want.Rate == 0:
+		case !exists:
+			add = append(add, want)
+		case have != want:
+			modify = append(modify, want)
+		}
+	}
+	return add, modify, remove
+}

@@ -1,0 +1,95 @@
+package firewall
+
+import (
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// The tables that only this feature knows.
+const (
+	egressMembers pipeline.Table = 112
+	egressRules   pipeline.Table = 113
+	egressVerdict pipeline.Table = 114
+	egressResume  pipeline.Table = 115
+
+	ingressState   pipeline.Table = 141
+	ingressMembers pipeline.Table = 143
+	ingressRules   pipeline.Table = 144
+	ingressVerdict pipeline.Table = 145
+	ingressResume  pipeline.Table = 146
+)
+
+// side is one direction of the firewall.
+type side struct {
+	direction                                              transport.Direction
+	start, state, profile, members, rules, verdict, resume pipeline.Table
+	accepted                                               pipeline.Hook
+	// remoteMAC is the field with the other end's MAC.
+	remoteMAC flows.Field
+}
+
+func sideOf(d transport.Direction) side {
+	if d == transport.Egress {
+		return side{
+			d, pipeline.Owned, pipeline.EgressState, pipeline.EgressProfile, egressMembers, egressRules, egressVerdict, egressResume,
+			pipeline.Accepted, flows.EthDst,
+		}
+	}
+	return side{
+		d, pipeline.Ingress, ingressState, pipeline.IngressProfile, ingressMembers, ingressRules, ingressVerdict, ingressResume,
+		pipeline.Admitted, flows.EthSrc,
+	}
+}
+
+// remote returns the field with the other end's IP address.
+func (s side) remote(f match.Family) flows.Field {
+	if s.direction == transport.Egress {
+		return f.Dst
+	}
+	return f.Src
+}
+
+func tables() []pipeline.Declaration {
+	out, in := sideOf(transport.Egress), sideOf(transport.Ingress)
+	return slices.Concat(out.tables("Egress", "sender", in), in.tables("Ingress", "receiver", out), []pipeline.Declaration{{
+		Table: pipeline.Ingress, Name: "Ingress", Does: "Has what a port always receives, and starts the ingress firewall",
+		Default: pipeline.Drop(), Next: []pipeline.Table{in.state, in.profile, in.accepted.Table()},
+		Dropped: "the receiver accepts no packet of this kind",
+	}, {
+		Table: pipeline.Commit, Name: "Commit", Does: "Records a connection once every filter on this host has allowed it",
+		Default: pipeline.Return(),
+	}})
+}
+
+func (s side) tables(name, port string, opposite side) []pipeline.Declaration {
+	type next = []pipeline.Table
+	accepted := s.accepted.Table()
+	afterVerdict := next{accepted}
+	if s.direction == transport.Ingress {
+		afterVerdict = append(afterVerdict, pipeline.Flood)
+	}
+	return []pipeline.Declaration{{
+		Table: s.state, Name: name + " state", Does: "Passes replies and related packets, and drops invalid ones",
+		Default: pipeline.Otherwise("Judged by the rules", s.profile.Goto()), Next: next{s.profile, opposite.profile, s.resume, accepted},
+		Dropped: "connection tracking refuses it",
+	}, {
+		Table: s.profile, Name: name + " profile", Does: "Runs the rules of the " + port + "'s groups, and each address set that they name",
+		Default: pipeline.Drop(), Next: next{s.members, s.rules, s.verdict},
+		Dropped: "the " + port + "'s security groups are not on the switch",
+	}, {
+		Table: s.members, Name: name + " members", Does: "Runs the rules again if the remote address is in the set",
+		Default: pipeline.Return(), Next: next{s.rules},
+	}, {
+		Table: s.rules, Name: name + " rules", Does: "Notes that a rule matches", Default: pipeline.Return(),
+	}, {
+		Table: s.verdict, Name: name + " verdict", Does: "Passes what was allowed, and ends the connections of what was not",
+		Default: pipeline.Drop(), Next: afterVerdict, Dropped: "no " + string(s.direction) + " rule allows it",
+	}, {
+		Table: s.resume, Name: name + " resume", Does: "Passes a reply of an ended connection that the rules allow again",
+		Default: pipeline.Drop(), Next: next{accepted},
+	}}
+}

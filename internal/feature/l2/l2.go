@@ -1,0 +1,93 @@
+// Package l2 is the Ethernet switch that the other features add to. It finds the ports, gives their networks local
+// VLANs, forwards frames between them, and works out each port's state from what the other features say.
+//
+//	interface --+--> plug of port --> addresses of port --> network
+//	binding ----/
+package l2
+
+import (
+	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Options are the host's choices that shape forwarding.
+type Options struct {
+	// FilterMulticast keeps broadcast and multicast from filtered ports, unless the firewall passes it to them.
+	FilterMulticast bool
+	// Unserved returns why this host cannot carry a segment, or nothing if it can.
+	Unserved func(transport.Segment) string
+	// Takeover closes a working port whose data is unreadable, and does not wait for it to be mended.
+	Takeover bool
+}
+
+// Feature is the registered feature.
+type Feature struct {
+	*wish.Host
+	options Options
+
+	ports    *graph.Derived[string, struct{}]
+	segments *graph.Derived[stored.SegmentKey, wish.Segment]
+	// claimants has the networks that want each segment.
+	claimants *graph.Offers[transport.Segment, string]
+}
+
+// Register adds the feature to h.
+func Register(h *wish.Host, o Options) *Feature {
+	f := &Feature{Host: h, options: o, claimants: graph.NewOffers[transport.Segment, string](h.Graph)}
+	f.ports = graph.NewDerived(h.Graph, "plug of port", f.reconcilePort)
+	f.segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
+	h.Prepared = graph.NewDerived(h.Graph, "addresses of port", f.reconcilePrepared)
+
+	h.Integration.Layout.Declare(tables(o)...)
+	h.Integration.Fixed = append(h.Integration.Fixed, fixedFlows()...)
+	h.Hooks.FlowsKnown = append(h.Hooks.FlowsKnown, func() {
+		h.Graph.Start("interfaces", "", func(v *wish.View) { h.Devices.ForEach(v, "interface", f.reconcileDevice) })
+		h.Graph.Start("host", "", f.reconcileHost)
+	})
+	return f
+}
+
+// Owner returns the owner that all of a port rests on, or nil if the port is neither bound nor plugged here.
+func (f *Feature) Owner(port string) *graph.Owner { return f.ports.Owner(port) }
+
+// reconcileHost starts the ports that are bound to this host, before their devices exist.
+func (f *Feature) reconcileHost(v *wish.View) {
+	w := f.Scopes.Read(v, wish.HostScope())
+	if !w.Known {
+		f.Integration.Await(v, "this host's bindings")
+	}
+	w.Records.ForEach(v, "host", func(v *wish.View, record transport.Record) {
+		if binding, ok := record.(transport.Binding); ok {
+			f.ports.Keep(v, binding.Port)
+		}
+		for _, hook := range f.Hooks.HostRecord {
+			hook(v, record)
+		}
+	})
+}
+
+// reconcileDevice starts the port that an interface claims to be.
+func (f *Feature) reconcileDevice(v *wish.View, d wish.Device) {
+	taken := f.FindSide(func(b *wish.Bridge) bool { return b.Name == d.Bridge }) != nil
+	for _, hook := range f.Hooks.Device {
+		taken = hook(v, d) || taken
+	}
+	onIntegration := d.Bridge == f.Integration.Name
+	switch {
+	case taken:
+	case d.PortID() == "":
+		if _, open := stored.ReadPort(d.Port); onIntegration && (open || d.ExternalIDs[stored.InstalledKey] != "") {
+			f.markClosed(v, d) // It used to be a port.
+		}
+	case onIntegration || f.isAncillary(v, d.Bridge):
+		f.Plugs.Offer(v, d.PortID(), d)
+		f.ports.Keep(v, d.PortID())
+	}
+}
+
+// isAncillary reports whether the ports of a bridge that is not ours are reported up and down, and otherwise left alone.
+func (f *Feature) isAncillary(v *wish.View, bridge string) bool {
+	return f.BridgeRows.At(v, bridge).ExternalIDs["bridge-id"] == bridge
+}

@@ -1,0 +1,89 @@
+package l2
+
+import (
+	"cmp"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// reconcilePrepared installs all of a port that does not depend on its device.
+func (f *Feature) reconcilePrepared(v *wish.View, id string, last wish.Port) wish.Port {
+	record, found := wish.Lookup[transport.Port](v, f.Host, transport.PortScope, id)
+	switch found {
+	case wish.Unknown:
+		return wish.Port{Condition: wish.Waiting("port " + id)}
+	case wish.Absent:
+		return wish.Port{Condition: wish.Down("no such port is bound to this host"), Absent: true}
+	case wish.Present:
+	}
+	p, wanted := f.prepare(v, record)
+	if p.IsWaiting() && last.IsUp() {
+		// A working port keeps its last record until all that the new one names is known.
+		if old, oldFlows := f.prepare(v, last.Record); old.IsUp() {
+			old.Reason = p.Reason
+			p, wanted = old, oldFlows
+		}
+	}
+	f.Integration.Install(v, wanted...)
+	return p
+}
+
+// prepare returns what one version of a port's record comes to, and its flows if it is Up.
+func (f *Feature) prepare(v *wish.View, record transport.Port) (wish.Port, []flows.Flow) {
+	p := wish.Port{Record: record, Condition: judge(record)}
+	if !p.IsUp() {
+		return p, nil
+	}
+	p.Wire = pipeline.Port{
+		Key: pipeline.PortKey(record.ID), MAC: record.MAC, Sources: pipeline.SourcesOf(record), Secured: record.PortSecurity,
+	}
+	// Everything is asked for before any answer is judged, so that the lookups travel together.
+	admitted := wish.Up()
+	for _, hook := range f.Hooks.Admit {
+		admitted = wish.Worst(admitted, hook(v, &p))
+	}
+	var found wish.Presence
+	p.Network, found = wish.Lookup[transport.Network](v, f.Host, transport.NetworkScope, record.Network)
+	switch found {
+	case wish.Unknown:
+		p.Condition = wish.Worst(wish.Waiting("network "+record.Network), admitted)
+		return p, nil
+	case wish.Absent:
+		p.Condition = wish.Failed("network %s does not exist", record.Network)
+		return p, nil
+	case wish.Present:
+	}
+	p.Segment = f.segments.Get(v, stored.SegmentOf(record.Network, cmp.Or(record.Segment, p.Network.Segment)))
+	if p.Segment.VLAN == 0 {
+		p.Condition = p.Segment.Uplink
+		return p, nil
+	}
+	p.Wire.VLAN = p.Segment.VLAN
+	var wanted []flows.Flow
+	for _, hook := range f.Hooks.Prepare {
+		more, c := hook(v, p)
+		wanted, admitted = append(wanted, more...), wish.Worst(admitted, c)
+	}
+	p.Condition = admitted
+	if !p.IsUp() {
+		return p, nil
+	}
+	return p, wanted
+}
+
+// judge returns Up unless a record is reason enough to keep its port closed.
+func judge(p transport.Port) wish.Condition {
+	switch {
+	case p.Problem != "":
+		return wish.Unreadable(p.Problem)
+	case !p.AdminUp:
+		return wish.Down("the port is administratively down")
+	case p.MAC.IsZero() || p.MAC.IsMulticast():
+		return wish.Failed("%s is not a unicast MAC", p.MAC)
+	}
+	return wish.Up()
+}

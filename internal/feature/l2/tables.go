@@ -1,0 +1,79 @@
+package l2
+
+import (
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+)
+
+// The tables that only this feature knows.
+const (
+	learned     pipeline.Table = 131
+	toLearned   pipeline.Table = 132
+	pairMACs    pipeline.Table = 133
+	unknown     pipeline.Table = 134
+	floodBucket pipeline.Table = 138
+)
+
+func tables(o Options) []pipeline.Declaration {
+	type next = []pipeline.Table
+	leaving := pipeline.Leaving.Table()
+	multicast := pipeline.Otherwise("Flooded", pipeline.FloodToAll())
+	if o.FilterMulticast {
+		multicast = pipeline.Otherwise("Flooded to unfiltered ports and the uplink",
+			pipeline.FloodTo(pipeline.UnfilteredPorts), pipeline.CopyToUplink())
+	}
+	return []pipeline.Declaration{{
+		Table: pipeline.Classify, Name: "Classify", Does: "Finds the network and port from the ofport and tag, and removes the tag",
+		Default: pipeline.Drop(), Next: next{pipeline.Source, pipeline.Arrived.Table()},
+		Dropped: "the switch does not admit the port's frames",
+	}, {
+		Table: pipeline.Arrived.Table(), Name: "From uplink", Does: "Drops malformed frames from other hosts",
+		Default: pipeline.Pass(), Next: next{pipeline.FromRouter},
+	}, {
+		Table: pipeline.Learn, Name: "Learn", Does: "Learns MACs, on networks with ports that lack port security or have address-pair MACs",
+		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{pipeline.Forward},
+	}, {
+		Table: pipeline.Forward, Name: "Forward", Does: "Delivers to the port whose record has the destination MAC",
+		Default: pipeline.Otherwise("Tries the learned MACs", flows.Load(pipeline.RegPort, 0), learned.Run(), toLearned.Goto()),
+		Next:    next{learned, toLearned, pipeline.Multicast, pipeline.Ingress},
+	}, {
+		Table: learned, Name: "Learned", Does: "Loads the key of the port where the destination was last seen",
+		Default: pipeline.Return(),
+	}, {
+		Table: toLearned, Name: "To learned", Does: "Delivers to the port of that key",
+		Default: pipeline.Otherwise("Tries the address pairs", pairMACs.Goto()),
+		Next:    next{pairMACs, pipeline.Ingress, pipeline.Commit, leaving},
+	}, {
+		Table: pairMACs, Name: "Pair MACs", Does: "Delivers to every port that may use the destination MAC, and to the uplink",
+		Default: pipeline.Otherwise("Passes on", unknown.Goto()), Next: next{unknown, pipeline.Ingress, pipeline.Commit, leaving},
+	}, {
+		Table: unknown, Name: "Unknown", Does: "Takes the unicast for any other MAC",
+		Default: pipeline.Otherwise("Flooded to ports without port security and the uplink",
+			pipeline.Commit.Run(), pipeline.FloodTo(pipeline.UnsecuredPorts), pipeline.Leaving.Goto()),
+		Next: next{pipeline.Flood, pipeline.Commit, leaving},
+	}, {
+		Table: pipeline.Multicast, Name: "Multicast", Does: "Chooses the flood lists of a broadcast or multicast frame",
+		Default: multicast, Next: next{pipeline.Multicast, pipeline.Snooped, pipeline.Flood, leaving},
+	}, {
+		Table: pipeline.Flood, Name: "Flood", Does: "Sends each bucket of a flood list, or asks each profile",
+		Default: pipeline.Return(), Next: next{floodBucket, pipeline.IngressProfile},
+	}, {
+		Table: floodBucket, Name: "Flood bucket", Does: "Outputs to a few ports, so that a plug rewrites a short flow",
+		Default: pipeline.Return(),
+	}, {
+		Table: pipeline.Output, Name: "Output", Does: "Sends the frame to the receiver, tagged if that is a subport",
+		Default: pipeline.Drop(),
+	}, {
+		Table: pipeline.ToUplink, Name: "To uplink", Does: "Tags the frame, and sends it to its network's patch port",
+		Default: pipeline.Drop(),
+		Dropped: "no port here has the destination MAC, and the network does not leave this host",
+	}}
+}
+
+func fixedFlows() []flows.Flow {
+	return append(pipeline.Arrived.Table().Each(pipeline.Highest, match.Malformed(), pipeline.Always()),
+		pipeline.Forward.Flow(pipeline.Highest, match.GroupMAC(flows.EthDst)).Do(pipeline.Multicast.Goto()),
+		toLearned.Flow(pipeline.Normal, pipeline.UplinkKey.In(pipeline.RegPort)).Do(pipeline.Commit.Run(), pipeline.Leaving.Goto()),
+		pipeline.Output.Flow(pipeline.Low, pipeline.Subport.Off()).Do(flows.OutputTo(pipeline.RegOut)))
+}

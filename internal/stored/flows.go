@@ -1,0 +1,84 @@
+// Package stored is the format of what the agent leaves on the switch for its next run, which may be of another
+// release: some keys in OVSDB, and some of br-int's flows.
+//
+// The numbers here are part of the format, and do not follow the pipeline. A test holds the pipeline to them.
+package stored
+
+import (
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+)
+
+// The flows of format 1. All have the agent's marker in their cookie.
+const (
+	// entryCookie is that of the flow in table 0 that leads to admitTable. While it is there, these flows are in force.
+	entryCookie = 0xa5d04e63fe4701bc
+	// admitTable has a flow, which matches in_port, for each open port.
+	admitTable = 100
+	// registryTable has a flow for each recorded number. Its priority is the Pool, and it matches the holder's key in
+	// keyRegister and the number in numberRegister.
+	registryTable = 200
+	// keyRegister also has the port's key in each flow that names a meter.
+	keyRegister    = flows.XReg2
+	numberRegister = flows.Reg0
+	// firstTable is the lowest that the agent uses, apart from table 0.
+	firstTable = 100
+)
+
+// Pool is a kind of number that the agent hands out.
+type Pool uint8
+
+// The pools.
+const (
+	VLANs Pool = iota + 1
+	Queues
+	// Meters need no Record, because a meter's flow names its port.
+	Meters
+)
+
+// MeterKey returns the key under which a port holds its meter in a table.
+func MeterKey(port pipeline.Key, t pipeline.Table) pipeline.Key { return port + pipeline.Key(t) }
+
+// Record returns the flow that says that key holds a number. It is committed together with the flows that use the
+// number, so unlike a Port row it is right after a crash at any moment.
+func Record(pool Pool, key pipeline.Key, number uint32) flows.Flow {
+	return flows.New(registryTable, uint16(pool), key.In(keyRegister), flows.Eq(numberRegister, uint64(number)))
+}
+
+// Flows is what a new run learns from br-int's flows.
+type Flows struct {
+	// Ours says that this agent's pipeline is in force, and not another agent's. Only then is the rest filled in.
+	Ours    bool
+	Numbers map[Pool]map[pipeline.Key]uint32
+	// Open holds the ports whose frames are admitted.
+	Open map[flows.OFPort]bool
+}
+
+// ReadFlows reads br-int's flows.
+func ReadFlows(installed []flows.Installed) Flows {
+	found := Flows{Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort]bool{}}
+	found.Ours = slices.ContainsFunc(installed, func(i flows.Installed) bool { return i.Cookie == entryCookie })
+	if !found.Ours {
+		return found
+	}
+	for _, i := range installed {
+		switch f := i.Flow; {
+		case !i.Own():
+		case f.Table() == admitTable:
+			found.Open[flows.OFPort(f.Value(flows.InPort))] = true
+		case f.Meter() != 0:
+			found.Numbers[Meters][MeterKey(pipeline.Key(f.Value(keyRegister)), pipeline.Table(f.Table()))] = f.Meter()
+		case f.Table() == registryTable && f.Priority() >= uint16(VLANs) && f.Priority() <= uint16(Queues):
+			found.Numbers[Pool(f.Priority())][pipeline.Key(f.Value(keyRegister))] = uint32(f.Value(numberRegister))
+		}
+	}
+	return found
+}
+
+// InNeutronsInnerTables reports whether a flow is in one of the tables of Neutron's agent that no new packet reaches
+// once this agent's entry flow is in place.
+func InNeutronsInnerTables(f flows.Installed) bool {
+	return !f.Own() && f.Flow.Table() != 0 && f.Flow.Table() < firstTable
+}
