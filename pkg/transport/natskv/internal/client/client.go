@@ -118,8 +118,8 @@ func (c *Client) Run(ctx context.Context) error {
 	return nil
 }
 
-// createStoreIfMissing creates the store if there is none and this host has nothing to lose by an empty one, so that a new cloud is
-// healthy before its first apply. It tries once, since a host need not have the permission.
+// createStoreIfMissing creates the store if there is none and this host has nothing to lose by an empty one, so that
+// a new cloud is healthy before its first apply. It tries once, since a host need not have the permission.
 func (c *Client) createStoreIfMissing(ctx context.Context) {
 	for missing := false; !missing; {
 		select {
@@ -142,13 +142,12 @@ func (c *Client) createStoreIfMissing(ctx context.Context) {
 	}
 }
 
-// Watch implements transport.Client.
+// Watch implements transport.Transport.
 func (c *Client) Watch(s transport.Scope, deliver func(transport.Update)) (stop func()) {
 	return c.view.watch(s, deliver)
 }
 
-// Report implements transport.Client. It never asks for a retry of some ports only. The state of a trunk is that
-// of its ports, so Status.Trunks is not stored.
+// Report implements transport.Transport.
 func (c *Client) Report(ctx context.Context, s transport.Status) (retry []string, err error) {
 	return nil, c.reporter.report(ctx, s)
 }

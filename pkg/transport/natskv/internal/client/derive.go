@@ -25,7 +25,7 @@ func (v *view) derive(sc *scope, source string) ([]transport.Record, bool) {
 	case sc.Kind == transport.MembersScope:
 		return val.shared.Records, true
 	case !val.good:
-		return v.standIn(sc.Scope, val)
+		return v.standIn(sc, val)
 	}
 	return val.Records(schema.Delivery{Revision: val.revision, Placement: val.Placement, Bound: v.boundCopy}), true
 }
@@ -35,12 +35,12 @@ func (v *view) boundCopy(ref schema.Ref) schema.Record {
 }
 
 // standIn replaces a record that never had a good value. Kinds that cannot carry a problem stay unknown.
-func (v *view) standIn(s transport.Scope, val value) ([]transport.Record, bool) {
-	t, _ := v.catalog.InScope(s.Kind)
+func (v *view) standIn(sc *scope, val value) ([]transport.Record, bool) {
+	t, _ := v.catalog.InScope(sc.Kind)
 	if t.StandIn == nil {
 		return nil, false
 	}
-	return []transport.Record{t.StandIn(s.ID, val.revision, "undecodable record in the store: "+val.problem)}, true
+	return []transport.Record{t.StandIn(sc.ID, val.revision, val.describeProblem(sc.only))}, true
 }
 
 // deriveEndpoint handles both sources of an EndpointsScope: the network's ports, and the static hosts.

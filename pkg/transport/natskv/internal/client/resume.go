@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
@@ -41,7 +40,7 @@ func (b *bookmark) recent(now time.Time) bool {
 // It cannot show a tombstone that was purged by hand, or a store that was rolled back and has grown again. A snapshot
 // therefore follows, at a time of this host's own.
 func (s *session) resume(ctx context.Context) error {
-	if err := s.read(ctx, []string{s.bucket.Anchor}, false); err != nil {
+	if err := s.read(ctx, newChange(), []string{s.bucket.Anchor}, false); err != nil {
 		return err
 	}
 	made := <-s.startSwap(ctx)
@@ -52,23 +51,15 @@ func (s *session) resume(ctx context.Context) error {
 		return made.err
 	}
 	s.adopt(made.consumer)
-	before := *s.bookmark
-	before.through = maps.Clone(s.through)
-	changes, err := s.backlog(ctx)
-	if err != nil { // The bucket keeps no history, so a part of the changes may be a state that never was.
-		s.consumer.Close()
-		s.consumer, *s.bookmark = nil, before
+	heard := s.heard
+	if err := s.catchUp(ctx); err != nil {
+		s.heard = heard
 		return err
 	}
-	s.apply(changes)
 	if now := time.Now(); now.After(s.verifyAt) {
 		s.verifyAt = now.Add(kv.Jitter(s.spread))
 	}
-	feeds := s.view.unread(s.side)
-	if s.side == desiredSide { // The consumer's replica may lag, and a port that is not in this feed is told absent.
-		feeds = append(feeds, s.view.bound.name)
-	}
-	return s.read(ctx, feeds, false)
+	return nil
 }
 
 // verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late,
@@ -92,17 +83,26 @@ func (s *session) verify(ctx context.Context) error {
 	return err
 }
 
-// backlog receives until the consumer has caught up.
-func (s *session) backlog(ctx context.Context) (changes []kv.Entry, err error) {
-	for err == nil && !s.consumer.CaughtUp {
+// catchUp receives until the consumer has delivered all that the view missed, and commits that as one change. The
+// bucket keeps no history, so a part of it could be a state that never was.
+func (s *session) catchUp(ctx context.Context) error {
+	c := newChange()
+	for !s.consumer.CaughtUp {
 		select {
 		case msg := <-s.consumer.Msgs:
-			changes, err = s.accept(changes, msg)
+			if err := s.accept(c, msg); err != nil {
+				return err
+			}
 		case <-time.After(max(s.silenceLimit(), s.bucket.Timeout)):
-			err = fmt.Errorf("%w for the changes to bucket %s", kv.ErrLate, s.bucket.Name)
+			return fmt.Errorf("%w for the changes to bucket %s", kv.ErrLate, s.bucket.Name)
 		case <-ctx.Done():
-			err = context.Cause(ctx)
+			return context.Cause(ctx)
 		}
 	}
-	return changes, err
+	c.unfinished = c.unfinished && c.newest > s.floor // What was stored before the consumer was made has come whole.
+	feeds := s.view.unread(s.side)
+	if s.side == desiredSide { // The consumer's replica may lag, and a port that is not in this feed is told absent.
+		feeds = append(feeds, s.view.bound.name)
+	}
+	return s.read(ctx, c, feeds, false)
 }

@@ -136,8 +136,9 @@ func (v *view) markStale(sc *scope, f *feed, k string) {
 	}
 }
 
-// flush recomputes what is stale and delivers the differences, one update for each scope.
+// flush recomputes what is stale and delivers the differences, one update for each scope, as one change.
 func (v *view) flush() {
+	var out outbox
 	for sc := range v.dirty {
 		delete(v.dirty, sc)
 		if sc.main != nil && !sc.main.read || sc.tunnels != nil && !v.static.read {
@@ -155,29 +156,47 @@ func (v *view) flush() {
 			}
 		}
 		sc.stale = map[string]bool{} // Clearing would keep, and later walk, the room of the largest change.
-		v.deliver(sc)
+		if u, ok := v.nextUpdate(sc); ok {
+			out.send(sc, u)
+		}
 	}
+	out.finish()
 	v.dirty = map[*scope]bool{}
 }
 
-func (v *view) deliver(sc *scope) {
+// nextUpdate returns what the watchers of a scope have to be told, if anything.
+func (v *view) nextUpdate(sc *scope) (transport.Update, bool) {
 	u := sc.records.Changes()
-	if !sc.known {
-		u = sc.records.Snapshot()
-		if sc.only != "" && len(sc.unknown) > 0 {
-			for _, w := range sc.watchers {
-				w.deliver(transport.Update{Unreadable: true})
-			}
-		}
-		// A port that the host has not heard of may have been bound during the outage.
-		if len(sc.unknown) > 0 || len(u.Put) == 0 && sc.main == v.bound && !v.current {
-			return
-		}
-		sc.known = true
+	switch {
+	case sc.known:
+		return u, len(u.Put)+len(u.Delete) > 0
+	case sc.only != "" && len(sc.unknown) > 0:
+		return transport.Update{Unreadable: true, Problem: sc.main.values[sc.only].describeProblem(sc.only)}, true
+	case len(sc.unknown) > 0:
+		return u, false
 	}
-	if u.Snapshot || len(u.Put)+len(u.Delete) > 0 {
-		for _, w := range sc.watchers {
-			w.deliver(u)
-		}
+	u = sc.records.Snapshot()
+	// A port that the host has not heard of may have been bound during the outage.
+	sc.known = len(u.Put) > 0 || sc.main != v.bound || v.current
+	return u, sc.known
+}
+
+// outbox delivers each update once it knows whether another follows.
+type outbox struct {
+	to   *watcher
+	last transport.Update
+}
+
+func (o *outbox) send(sc *scope, u transport.Update) {
+	for _, w := range sc.watchers {
+		o.last.More = true
+		o.finish()
+		o.to, o.last = w, u
+	}
+}
+
+func (o *outbox) finish() {
+	if o.to != nil {
+		o.to.deliver(o.last)
 	}
 }

@@ -53,7 +53,6 @@ func (s *session) run(ctx context.Context) error {
 	s.spread = spreadOf(info.State.NumSubjects)
 	defer func() {
 		if s.consumer != nil {
-			s.catchUp()
 			s.consumer.Close()
 		}
 	}()
@@ -79,7 +78,7 @@ func (s *session) setCurrent() {
 // snapshot reads every feed.
 func (s *session) snapshot(ctx context.Context) error {
 	s.verifyAt = time.Time{}
-	if err := s.read(ctx, append(s.view.wanted(s.side), s.bucket.Anchor), true); err != nil {
+	if err := s.read(ctx, newChange(), append(s.view.wanted(s.side), s.bucket.Anchor), true); err != nil {
 		if !errors.Is(err, kv.ErrNoAnswer) && ctx.Err() == nil {
 			s.heard = time.Time{} // The store itself is at fault, so nothing can be built on the bookmark.
 		}
@@ -89,23 +88,22 @@ func (s *session) snapshot(ctx context.Context) error {
 	return nil
 }
 
-func (s *session) read(ctx context.Context, feeds []string, full bool) error {
-	if len(feeds) == 0 {
+// read adds the present contents of some feeds to c, and commits it.
+func (s *session) read(ctx context.Context, c *change, feeds []string, full bool) error {
+	if len(feeds) == 0 && len(c.entries) == 0 {
 		return nil
 	}
-	snap, err := s.bucket.Read(ctx, feeds, s.floor)
-	if err != nil {
-		return err
+	if len(feeds) > 0 {
+		snap, err := s.bucket.Read(ctx, feeds, max(s.floor, c.newest))
+		if err != nil {
+			return err
+		}
+		if err := s.admit(snap, full); err != nil {
+			return err
+		}
+		c.load(feeds, snap)
 	}
-	if err := s.admit(snap, full); err != nil {
-		return err
-	}
-	s.floor = max(s.floor, snap.Seq)
-	for _, f := range feeds {
-		s.through[f] = snap.Seq
-	}
-	s.view.load(s.side, feeds, snap.Entries)
-	return nil
+	return s.commit(ctx, c)
 }
 
 func (s *session) follow(ctx context.Context) error {
@@ -147,12 +145,12 @@ func (s *session) follow(ctx context.Context) error {
 			}
 		case msg := <-msgs:
 			silence.Reset(s.silenceLimit())
-			err = s.receive(msg)
+			err = s.receive(ctx, msg)
 		case <-verify.timer.C:
 			err = s.verify(ctx)
 			s.schedule(due)
 		case <-s.view.changed[s.side]:
-			err = s.read(ctx, s.view.unread(s.side), false)
+			err = s.read(ctx, newChange(), s.view.unread(s.side), false)
 			s.schedule(due)
 		case <-due.timer.C:
 			due.at = time.Time{}
@@ -191,7 +189,6 @@ func (s *session) schedule(due *alarm) {
 
 // startSwap starts making a consumer for the feeds that are wanted now, unless the present one is just that.
 func (s *session) startSwap(ctx context.Context) chan swap {
-	s.catchUp()
 	wanted := map[string]bool{s.bucket.Anchor: true}
 	for _, f := range s.view.wanted(s.side) {
 		wanted[f] = true
@@ -205,7 +202,7 @@ func (s *session) startSwap(ctx context.Context) chan swap {
 		!slices.ContainsFunc(filters, func(f string) bool { return !c.Filters[f] }) {
 		return nil
 	}
-	seq := slices.Min(slices.Collect(maps.Values(s.through)))
+	seq := oldest(s.through)
 	b := s.bucket
 	if s.consumer == nil { // All hosts may be in the same queue, and a second request would only lengthen it.
 		b.Timeout = max(b.Timeout, min(s.spread/2, maxQueueing))
@@ -218,62 +215,40 @@ func (s *session) startSwap(ctx context.Context) chan swap {
 	return done
 }
 
-// catchUp credits the feeds that the consumer covers with its progress.
-func (s *session) catchUp() {
-	if s.consumer == nil {
-		return
-	}
-	for f, seq := range s.through {
-		if covers(s.consumer, f) {
-			s.through[f] = max(seq, s.consumer.Position)
-		}
-	}
-}
-
 func (s *session) adopt(c *kv.Consumer) {
 	if s.consumer != nil {
-		s.catchUp()
 		s.consumer.Close()
 	}
 	s.consumer = c
 }
 
-// receive applies msg together with those that wait behind it.
-func (s *session) receive(msg *nats.Msg) error {
-	changes, err := s.accept(nil, msg)
+// receive commits msg together with those that wait behind it.
+func (s *session) receive(ctx context.Context, msg *nats.Msg) error {
+	c := newChange()
+	err := s.accept(c, msg)
 	for waiting := len(s.consumer.Msgs); waiting > 0 && err == nil; waiting-- {
-		changes, err = s.accept(changes, <-s.consumer.Msgs)
+		err = s.accept(c, <-s.consumer.Msgs)
 	}
-	s.apply(changes)
-	return err
+	if err != nil {
+		return err
+	}
+	return s.commit(ctx, c)
 }
 
-// accept adds to changes the one that msg carries, if it is news. The bookmark moves past it, so even after an error
-// the caller must apply the changes or put the bookmark back.
-func (s *session) accept(changes []kv.Entry, msg *nats.Msg) ([]kv.Entry, error) {
+// accept adds to c the entry that msg carries, if any.
+func (s *session) accept(c *change, msg *nats.Msg) error {
 	e, err := s.consumer.Receive(msg)
 	if err != nil {
-		return changes, err
+		return err
 	}
 	if now := time.Now(); !s.recent(now) { // The process was frozen, and msg may be as old.
-		return changes, errRestart
+		return errRestart
 	} else if s.consumer.CaughtUp {
 		s.heard = now
 	}
-	feed := feedOf(e.Key)
-	if seq, read := s.through[feed]; !read || e.Seq <= seq {
-		return changes, nil
+	if e.Seq == 0 {
+		return nil
 	}
-	if e.Key == s.bucket.Anchor {
-		return changes, errRestart
-	}
-	s.through[feed] = e.Seq
-	return append(changes, e), nil
-}
-
-func (s *session) apply(changes []kv.Entry) {
-	s.floor = max(s.floor, s.consumer.Position)
-	if len(changes) > 0 {
-		s.view.apply(s.side, changes)
-	}
+	c.newest, c.unfinished = max(c.newest, e.Seq), s.consumer.MidChange
+	return s.add(c, e)
 }

@@ -58,3 +58,8 @@ func decodeValue(catalog schema.Catalog, e kv.Entry) (value, error) {
 	}
 	return v, err
 }
+
+// describeProblem says which key cannot be read, and why.
+func (v value) describeProblem(key string) string {
+	return "undecodable record in the store: " + schema.Plain(key) + ": " + v.problem
+}

@@ -132,24 +132,35 @@ func (v *view) unread(s side) []string {
 	return slices.Collect(maps.Keys(v.toRead[s]))
 }
 
-// load replaces the contents of the named feeds.
-func (v *view) load(s side, names []string, entries map[string]kv.Entry) {
+// size returns the number of keys that the view holds.
+func (v *view) size() uint64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	loaded := map[string]*feed{}
-	for _, name := range names {
-		if f := v.feeds[name]; f != nil && f.side == s {
-			loaded[name] = f
-		}
+	var keys int
+	for _, f := range v.feeds {
+		keys += len(f.values)
 	}
-	for k, e := range entries {
-		if f := loaded[feedOf(k)]; f != nil && f.values[k].differs(e) {
+	return uint64(keys)
+}
+
+// update stores a change, and delivers all that follows from it as one.
+func (v *view) update(s side, c *change) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for k, e := range c.entries {
+		name := feedOf(k)
+		_, loaded := c.loaded[name]
+		if f := v.feeds[name]; f != nil && f.side == s && (loaded || f.read) && f.values[k].differs(e) {
 			v.store(f, e)
 		}
 	}
-	for name, f := range loaded {
+	for name := range c.loaded {
+		f := v.feeds[name]
+		if f == nil || f.side != s {
+			continue
+		}
 		for k, old := range f.values {
-			switch _, stored := entries[k]; {
+			switch _, stored := c.entries[k]; {
 			case stored:
 			case s == desiredSide:
 				v.store(f, kv.Entry{Key: k, Deleted: true})
@@ -162,18 +173,6 @@ func (v *view) load(s side, names []string, entries map[string]kv.Entry) {
 			f.read = true
 			delete(v.toRead[s], name)
 			v.touch(f, "")
-		}
-	}
-	v.flush()
-}
-
-// apply stores changes, in order.
-func (v *view) apply(s side, changes []kv.Entry) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for _, e := range changes {
-		if f := v.feeds[feedOf(e.Key)]; f != nil && f.side == s && f.read && e.Seq > f.values[e.Key].seen {
-			v.store(f, e)
 		}
 	}
 	v.flush()

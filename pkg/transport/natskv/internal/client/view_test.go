@@ -24,6 +24,12 @@ func idOnly(kind schema.Kind, scope transport.ScopeKind) schema.Type {
 	return d.Type()
 }
 
+func load(v *view, entries map[string]kv.Entry) {
+	c := newChange()
+	c.load(v.wanted(desiredSide), kv.Snapshot{Entries: entries})
+	v.update(desiredSide, c)
+}
+
 func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 	catalog := schema.Catalog{idOnly(schema.KindNetwork, transport.NetworkScope), idOnly(schema.KindSecurityGroup, transport.GroupScope)}
 	v := newView(catalog, self{host: "h"}, zerolog.Nop())
@@ -36,14 +42,14 @@ func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 		use.network.x.port.p use.security_group.x.port.p`) {
 		entries["v1."+k] = kv.Entry{Key: "v1." + k, Value: []byte("[["), Seq: 1}
 	}
-	v.load(desiredSide, v.wanted(desiredSide), entries)
+	load(v, entries)
 	if v.undecodable != len(entries) {
 		t.Errorf("%d of %d values count as undecodable", v.undecodable, len(entries))
 	}
 	for _, stop := range stops {
 		stop()
 	}
-	v.load(desiredSide, v.wanted(desiredSide), nil)
+	load(v, nil)
 	if v.undecodable != 0 || len(v.feeds) != 2 || len(v.scopes) != 0 {
 		t.Errorf("left over: %d undecodable, %d feeds, %d scopes", v.undecodable, len(v.feeds), len(v.scopes))
 	}

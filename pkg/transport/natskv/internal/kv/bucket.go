@@ -23,6 +23,11 @@ const (
 	MaxBatchWrites = 1000
 	// TombstoneTTL bounds the growth of a bucket. Readers take a new snapshot after a gap of half as long.
 	TombstoneTTL = 10 * time.Minute
+	// replicaLag is the longest pause before a read is repeated for a message that a replica may not have yet.
+	replicaLag = 32 * time.Millisecond
+
+	// RecoveryAdvice ends every error about a store that has lost data.
+	RecoveryAdvice = "apply all resources again with --takeover"
 
 	headerStatus    = "Status"
 	headerOperation = "KV-Operation"
@@ -31,8 +36,11 @@ const (
 var (
 	// ErrNoStore says that the bucket, or its anchor, does not exist.
 	ErrNoStore = errors.New("the NATS server holds no ovsagentd store yet; the first apply creates it")
-	errTooMany = errors.New("too many keys for one read")
-	errBehind  = errors.New("the replicas that answered are behind the leader")
+	// ErrDamaged says that the store has lost some of what it held.
+	ErrDamaged   = errors.New("the store on NATS is damaged")
+	errNoMessage = errors.New("no such message")
+	errTooMany   = errors.New("too many keys for one read")
+	errBehind    = errors.New("the replicas that answered are behind the leader")
 	// ErrRaced says that a conditional write was refused, and that nothing of it was stored.
 	ErrRaced = errors.New("another writer wrote first")
 	// ErrNoAnswer says that the server or the bucket is away.

@@ -32,6 +32,9 @@ type Consumer struct {
 	Position uint64
 	// CaughtUp says that it has delivered all that was stored before it was made.
 	CaughtUp bool
+	// MidChange says that the last change may belong with some that are yet to come: it is not the end of its atomic
+	// batch, or it may have been stored together with a value that a later write has replaced.
+	MidChange bool
 }
 
 // Consume starts a consumer of the changes after seq. The server sends a heartbeat whenever it has been idle that long.
@@ -116,7 +119,10 @@ func (c *Consumer) Receive(msg *nats.Msg) (Entry, error) {
 		return Entry{}, errGap
 	}
 	c.Position, c.CaughtUp = meta.Sequence.Stream, c.CaughtUp || meta.NumPending == 0
-	return Entry{Key: c.bucket.keyOf(msg.Subject), Value: msg.Data, Seq: c.Position, Deleted: isTombstone(msg.Header)}, nil
+	c.MidChange = meta.NumPending > 0 || msg.Header.Get("Nats-Batch-Id") != "" && msg.Header.Get("Nats-Batch-Commit") == ""
+	return Entry{
+		Key: c.bucket.keyOf(msg.Subject), Value: msg.Data, Seq: c.Position, Deleted: isTombstone(msg.Header), Written: meta.Timestamp,
+	}, nil
 }
 
 func (c *Consumer) control(msg *nats.Msg, status string) error {

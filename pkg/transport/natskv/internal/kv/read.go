@@ -4,23 +4,27 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go"
 )
 
-// Snapshot is the result of a read. It has every change up to seq, and none after until.
+// Snapshot is the result of a read. It has every change up to Seq, and none after Until.
 type Snapshot struct {
 	Entries    map[string]Entry
 	Seq, Until uint64
+	// after is the sequence up to which entries are left out.
+	after uint64
 }
 
 // Read returns the latest entries, tombstones too, of the keys that match filters, as of floor or later.
 func (b Bucket) Read(ctx context.Context, filters []string, floor uint64) (Snapshot, error) {
-	s := Snapshot{Entries: make(map[string]Entry, len(filters)), Seq: ^uint64(0)}
+	return b.ReadAfter(ctx, filters, 0, floor)
+}
+
+// ReadAfter is Read for only the entries that were written after a sequence. The server still visits every key.
+func (b Bucket) ReadAfter(ctx context.Context, filters []string, after, floor uint64) (Snapshot, error) {
+	s := Snapshot{Entries: make(map[string]Entry, len(filters)), Seq: ^uint64(0), after: after}
 	err := b.readInto(ctx, &s, filters, floor)
 	return s, err
 }
@@ -70,18 +74,34 @@ func (b Bucket) readListed(ctx context.Context, s *Snapshot, filter string, floo
 
 // readCurrent asks until a replica answers that has reached floor. Any replica may answer a direct read.
 func (b Bucket) readCurrent(ctx context.Context, s *Snapshot, filters []string, floor uint64) error {
+	req := directGet{Subjects: []string{b.Subject(b.Anchor)}}
+	for _, f := range filters {
+		req.Subjects = append(req.Subjects, b.Subject(f))
+	}
+	if s.after > 0 {
+		req.From = s.after + 1
+	}
 	for pauses := Doubling(time.Millisecond/4, b.Timeout, 0); ; {
-		entries, seq, err := b.readOnce(ctx, filters)
-		if err == nil && seq >= floor {
-			maps.Copy(s.Entries, entries)
-			s.Seq, s.Until = min(s.Seq, seq), max(s.Until, seq)
+		a, err := b.get(ctx, req)
+		if err == nil && a.pending > 0 {
+			return errTooMany
+		}
+		if err == nil && a.upTo >= floor {
+			for _, e := range a.entries {
+				s.Entries[e.Key] = e
+			}
+			s.Seq, s.Until = min(s.Seq, a.upTo), max(s.Until, a.upTo)
 			return nil
 		}
 		pause := pauses.NextBackOff()
 		switch {
+		case errors.Is(err, errNoMessage): // The key is in the index. Unless it has only just expired, it is unloadable.
+			if pause > replicaLag {
+				return fmt.Errorf("%w: the server cannot load a message of bucket %s; %s", ErrDamaged, b.Name, RecoveryAdvice)
+			}
 		case err != nil && !errors.Is(err, ErrNoStore):
 			return err
-		case err != nil && (floor == 0 || pause > 32*time.Millisecond): // A replica may not have the anchor yet.
+		case err != nil && (floor == 0 || pause > replicaLag): // A replica may not have the anchor yet.
 			return err
 		case pause > b.Timeout/2:
 			return errBehind
@@ -89,80 +109,5 @@ func (b Bucket) readCurrent(ctx context.Context, s *Snapshot, filters []string, 
 		if err := Sleep(ctx, pause); err != nil {
 			return err
 		}
-	}
-}
-
-func (b Bucket) readOnce(ctx context.Context, filters []string) (map[string]Entry, uint64, error) {
-	subjects := []string{b.Subject(b.Anchor)}
-	for _, f := range filters {
-		subjects = append(subjects, b.Subject(f))
-	}
-	// A subscription of its own keeps the late answers of an abandoned read out of this one.
-	answers := make(chan *nats.Msg, 1024+2)
-	sub, err := b.Conn.ChanSubscribe(b.Conn.NewInbox(), answers)
-	if err != nil {
-		return nil, 0, b.explain(ctx, err)
-	}
-	defer Unsubscribe(sub)
-	err = b.Conn.PublishRequest("$JS.API.DIRECT.GET."+b.Stream(), sub.Subject, Encode(struct {
-		Subjects []string `json:"multi_last"`
-		MaxBytes int      `json:"max_bytes"`
-	}{subjects, maxReadBytes}))
-	if err != nil {
-		return nil, 0, b.explain(ctx, err)
-	}
-	return b.collect(ctx, answers)
-}
-
-// collect gathers the answers to one read. Each names the one before, so that a loss is noticed.
-func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (map[string]Entry, uint64, error) {
-	entries := map[string]Entry{}
-	silence := time.NewTimer(b.Timeout)
-	defer silence.Stop()
-	for last := uint64(0); ; silence.Reset(b.Timeout) {
-		var msg *nats.Msg
-		select {
-		case msg = <-answers:
-		case <-silence.C:
-			return nil, 0, b.explain(ctx, context.DeadlineExceeded)
-		case <-ctx.Done():
-			return nil, 0, context.Cause(ctx)
-		}
-		var status string
-		if msg.Header.Get("Nats-Subject") == "" { // A stored value can have any header.
-			status = msg.Header.Get(headerStatus)
-		}
-		if status != "" && status != "204" {
-			return nil, 0, b.refusal(ctx, msg.Header)
-		}
-		if headerUint(msg.Header, "Nats-Last-Sequence") != last {
-			return nil, 0, fmt.Errorf("%w: part of an answer was lost", ErrNoAnswer)
-		}
-		if status != "" {
-			if headerUint(msg.Header, "Nats-Num-Pending") > 0 {
-				return nil, 0, errTooMany
-			}
-			return entries, headerUint(msg.Header, "Nats-UpTo-Sequence"), nil
-		}
-		last = headerUint(msg.Header, "Nats-Sequence")
-		key := strings.Clone(b.keyOf(msg.Header.Get("Nats-Subject"))) // Or it would keep all the headers in memory.
-		e := Entry{Key: key, Value: msg.Data, Seq: last, Deleted: isTombstone(msg.Header)}
-		e.Written, _ = time.Parse(time.RFC3339Nano, msg.Header.Get("Nats-Time-Stamp")) // Zero reads as long ago.
-		entries[e.Key] = e
-	}
-}
-
-func (b Bucket) refusal(ctx context.Context, h nats.Header) error {
-	switch status, description := h.Get(headerStatus), h.Get("Description"); {
-	case status == "404" && description == "No Results":
-		return ErrNoStore
-	case status == "413":
-		return errTooMany
-	case status == "503":
-		return b.explain(ctx, nats.ErrNoResponders)
-	case status == "408":
-		return errOldServer(b.Conn)
-	default:
-		return fmt.Errorf("%w: bucket %s answered %.3s %.80q", ErrNoAnswer, b.Name, status, description)
 	}
 }
