@@ -106,6 +106,7 @@ func (b *bench) measure() {
 		{"burst", b.wants(burstSection), subjects, bursts},
 		{"flows", b.wants(firewallSection), b.among(ovsagentd), flowCount},
 		{"firewall", b.wants(firewallSection), b.among(ovsagentd), firewallChanges},
+		{"neighbour", b.wants(neighbourSection), b.among(ovsagentd), besideNeighbour},
 		{"guard", b.wants(guardSection), b.among(ovsagentd), guardedFlood},
 	} {
 		for _, s := range part.subjects {

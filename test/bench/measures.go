@@ -42,6 +42,10 @@ const (
 	ruleTime         measureID = "rule"
 	memberTime       measureID = "member"
 	applyTime        measureID = "apply"
+	neighbourPlug    measureID = "neighbour-plug"
+	neighbourClose   measureID = "neighbour-close"
+	neighbourLoss    measureID = "neighbour-loss"
+	neighbourWrite   measureID = "neighbour-write"
 	tcpRate          measureID = "tcp"
 	datapathFlows    measureID = "datapath-flows"
 	floodCPU         measureID = "flood-cpu"
@@ -87,6 +91,10 @@ func measures() []measure {
 		{ruleTime, "Rule added to enforced, # remote members", "ms", false, []target{{bound: under, limit: 50}}},
 		{memberTime, "Member added to enforced, # remote members", "ms", false, []target{{bound: under, limit: 50}}},
 		{applyTime, "The publisher's call within those two, # remote members", "ms", false, nil},
+		{neighbourPlug, "Plug to installed marker, while a neighbour's # flows are written", "ms", false, []target{{bound: under, limit: 250}}},
+		{neighbourClose, "Port disabled to its last frame, while a neighbour's # flows are written", "ms", false, []target{{bound: under, limit: 250}}},
+		{neighbourLoss, "Lost from a stream, while a neighbour's # flows are written", "datagrams", false, []target{{bound: atMost, limit: 0}}},
+		{neighbourWrite, "That neighbour's ports bound to installed, # flows", "ms", false, nil},
 		{tcpRate, "TCP between two ports", "Mbit/s", false, nil},
 		{datapathFlows, "Datapath flows for that TCP", "flows", false, nil},
 		{floodCPU, "ovs-vswitchd CPU for # frames from foreign MACs", "ms", false, []target{{bound: better, limit: 10, peer: unguarded}}},

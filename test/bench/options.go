@@ -21,6 +21,7 @@ const (
 	frameSection      section = "first-frame"
 	burstSection      section = "burst"
 	firewallSection   section = "firewall"
+	neighbourSection  section = "neighbour"
 	neutronSection    section = "neutron"
 	memorySection     section = "memory"
 	throughputSection section = "throughput"
@@ -42,14 +43,15 @@ type options struct {
 	plugSizes, frameSizes, burstSizes, memorySizes []int
 	declared, flowPorts, localPorts, remoteMembers int
 	neutronPorts, neutronMemoryPorts, rpcWorkers   int
-	floodFrames, iperfSeconds                      int
+	floodFrames, iperfSeconds, neighbourFlows      int
 	idleWindow, rest                               time.Duration
 }
 
 func parseOptions(args []string, help io.Writer) (options, error) {
 	o := options{
 		sections: []section{
-			plugSection, frameSection, burstSection, firewallSection, neutronSection, memorySection, throughputSection, guardSection,
+			plugSection, frameSection, burstSection, firewallSection, neighbourSection, neutronSection, memorySection,
+			throughputSection, guardSection,
 		},
 		subjects:  []subject{ovsagentd, ovn, python},
 		plugSizes: []int{0, 100, 500, 1000}, frameSizes: []int{100, 500}, burstSizes: []int{100, 500}, memorySizes: []int{300, 500},
@@ -71,6 +73,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	count(f, &o.flowPorts, "flow-ports", 300, maxPorts, "firewall: ports whose flows are counted")
 	count(f, &o.localPorts, "local-ports", 100, maxPorts, "firewall: local ports in the group that changes")
 	count(f, &o.remoteMembers, "remote-members", 5000, maxPorts, "firewall: its members on other hosts")
+	count(f, &o.neighbourFlows, "neighbour-flows", 250_000, 1_000_000, "neighbour: flows that its groups cost")
 	count(f, &o.neutronPorts, "neutron-ports", 100, maxPorts, "neutron: ports in the burst, and present afterwards")
 	count(f, &o.neutronMemoryPorts, "neutron-memory-ports", 100, maxPorts, "neutron: ports present when memory is read; 300 takes minutes more")
 	count(f, &o.rpcWorkers, "rpc-workers", 1, 64, "neutron: the server's rpc_workers")
