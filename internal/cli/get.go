@@ -61,6 +61,12 @@ func (a *app) get(ctx context.Context, out *output, q cloudQuery) error {
 	}
 	defer c.close()
 
+	// What a program reads may be kept as a backup, so it must not come from a store that has lost resources.
+	if out.format != formatTable && q.kind != kindAgent && q.kind != kindPortState && len(q.ids) == 0 {
+		if err := c.Verify(ctx); err != nil {
+			return adviseOnStore(err)
+		}
+	}
 	// YAML is for keeping and editing, so it has status only when that is what was asked for.
 	view, err := c.view(ctx, q, out.format != formatYAML)
 	if err != nil {

@@ -26,6 +26,7 @@ func TestGetTables(t *testing.T) {
 
 func TestGetOutputAppliesAgain(t *testing.T) {
 	source := newCloudRig(t)
+	source.pipe("{}", "apply -f -").want(exitOK)
 	source.pipe(source.run("get -o yaml").want(exitOK).stdout, "apply -f -").want(exitOK, "no resources given")
 	source.run("apply -f " + exampleResources).want(exitOK)
 	source.pipe("networks: [{id: 007, type: local}, {id: 'null', type: local}]", "apply -f -").want(exitOK)
@@ -38,5 +39,14 @@ func TestGetOutputAppliesAgain(t *testing.T) {
 			t.Errorf("restored from %s:\n%s\nwant:\n%s", format, got, want)
 		}
 		source.pipe(source.run("get port web-1 -o "+format).want(exitOK).stdout, "apply -f -").want(exitOK, "port web-1 unchanged")
+	}
+}
+
+func TestGetMakesNoBackupOfALostStore(t *testing.T) {
+	r := newCloudRig(t)
+	for _, command := range []string{"get -o yaml", "get -o json", "get ports -o yaml"} {
+		if got := r.run(command).want(exitFailure, "no ovsagentd store", "--takeover").stdout; got != "" {
+			t.Errorf("%s printed %q", command, got)
+		}
 	}
 }

@@ -22,7 +22,8 @@ type Agent struct {
 	SwitchUp bool `json:"switch_up"`
 	Synced   bool `json:"synced"`
 	PortsUp  int  `json:"ports_up"`
-	// Fresh says that the host is receiving changes. If not, Problem says why.
+	// Fresh says that the host is receiving changes. If not, Problem says why. Problem also names the records that the
+	// host cannot read, the data that it awaits, and the hosts that keep it from using a segment.
 	Fresh   bool   `json:"fresh"`
 	Problem string `json:"problem,omitempty"`
 	// Store is the id of the store that the host follows.
@@ -53,7 +54,7 @@ func decodeAgent(e kv.Entry, now time.Time) Agent {
 }
 
 // ForgetAgent removes the heartbeat, tunnel address and port states of a host that is gone for good. Other hosts stop
-// accepting its tunnelled frames. An agent that still runs writes them again.
+// accepting its tunnelled frames, and stop waiting for it to let go of a segment. An agent that still runs writes them again.
 func (p *Publisher) ForgetAgent(ctx context.Context, host string) error {
 	if !schema.IsName(host) {
 		return fmt.Errorf("agent %s: %w", schema.Printable(host), ErrNotFound)
@@ -72,7 +73,7 @@ func (p *Publisher) ForgetAgent(ctx context.Context, host string) error {
 		}
 		writes := make([]kv.Write, len(found))
 		for i, e := range found {
-			writes[i].Key = e.Key
+			writes[i] = schema.StatusWrite(e.Key, nil)
 		}
 		return p.store.Status.PutAll(ctx, writes)
 	})

@@ -16,6 +16,8 @@ var (
 	ErrConflict = schema.ErrConflict
 	// ErrNoStore says that the server has no bucket with this package's format marker. Apply and Init create it.
 	ErrNoStore = kv.ErrNoStore
+	// ErrDamaged says that the store has lost some of what it held. An Apply of all resources with Takeover mends it.
+	ErrDamaged = kv.ErrDamaged
 )
 
 // FieldError is one fault in one resource.

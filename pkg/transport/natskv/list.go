@@ -48,7 +48,8 @@ func (p *Publisher) Get(ctx context.Context, refs ...Ref) (Listing, error) {
 	return l, err
 }
 
-// List returns all resources of the given kinds, or of every kind, sorted by ID. Without a store there are none.
+// List returns all resources of the given kinds, or of every kind, sorted by ID. Without a store there are none,
+// so call Verify before keeping the result as a backup.
 func (p *Publisher) List(ctx context.Context, kinds ...Kind) (Listing, error) {
 	if len(kinds) == 0 {
 		kinds = Kinds()
@@ -61,3 +62,7 @@ func (p *Publisher) List(ctx context.Context, kinds ...Kind) (Listing, error) {
 	})
 	return l, err
 }
+
+// Verify returns an error that wraps ErrNoStore or ErrDamaged unless the store is there and, as far as its keys and the
+// running agents can tell, whole.
+func (p *Publisher) Verify(ctx context.Context) error { return p.store.Verify(ctx) }

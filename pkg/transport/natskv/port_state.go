@@ -142,7 +142,7 @@ func (sr stateReader) state(ref schema.Ref) PortState {
 	if !reported {
 		s.State, s.Reason = transport.Waiting, doubt
 		if doubt == "" {
-			s.Reason = "host " + s.Host + " has not reported it yet"
+			s.Reason = "host " + s.Host + " has not reported it yet" + sr.awaited(s.Host, s.Reason)
 		}
 		return s
 	}
@@ -153,6 +153,9 @@ func (sr stateReader) state(ref schema.Ref) PortState {
 	}
 	s.Current = doubt == ""
 	s.Reason = strings.Trim(s.Reason+"; "+doubt, "; ")
+	if s.State == transport.Waiting || !s.Current {
+		s.Reason += sr.awaited(s.Host, s.Reason)
+	}
 	return s
 }
 
@@ -164,6 +167,8 @@ func (sr stateReader) agentProblem(host string) string {
 	switch a := decodeAgent(e, sr.now); {
 	case !a.Alive:
 		return fmt.Sprintf("the agent on host %s has been silent for %s", host, sr.now.Sub(a.LastSeen).Round(time.Second))
+	case schema.DecodeHeartbeat(e.Value).StoreDamaged:
+		return "host " + host + " has found the store damaged; apply everything with --takeover"
 	case a.Store != sr.store && a.Store != "":
 		return "host " + host + " follows another store; apply everything with --takeover"
 	}
@@ -181,6 +186,9 @@ func (sr stateReader) outdatedRevision(host, port string, r schema.PortReport) s
 			if t, _ := sr.catalog.Lookup(u.Kind); t.Follows != "" {
 				what = fmt.Sprintf("the %s of %s %s", t.Kind, t.Follows, u.ID)
 			}
+			if err := sr.unreadable(host, u.Ref); err != nil {
+				return fmt.Sprintf("the record of %s is unreadable, so host %s keeps its last good value: %s", what, host, schema.Plain(err.Error()))
+			}
 			return fmt.Sprintf("host %s has not applied the latest change to %s", host, what)
 		}
 	}
@@ -191,4 +199,22 @@ func (sr stateReader) outdatedRevision(host, port string, r schema.PortReport) s
 func (sr stateReader) revisions(port string, r schema.PortReport) []schema.UsedRevision {
 	all := append([]schema.UsedRevision{{Ref: schema.Ref{Kind: schema.KindPort, ID: port}, Revision: r.Revision}}, r.Uses...)
 	return slices.DeleteFunc(all, func(u schema.UsedRevision) bool { return sr.catalog.CheckRef(u.Ref) != nil })
+}
+
+// unreadable returns why a host cannot read what is stored for ref, or nil.
+func (sr stateReader) unreadable(host string, ref schema.Ref) (err error) {
+	if e := sr.desired.Entries[sr.catalog.KeyOn(host, ref)]; e.Live() {
+		_, err = sr.catalog.DecodeCopy(ref, e.Value)
+	}
+	return err
+}
+
+// awaited returns a clause that names the data which a host is waiting for, less what reason names already.
+func (sr stateReader) awaited(host, reason string) string {
+	awaited := schema.DecodeHeartbeat(sr.status.Entries[schema.AgentKey(host)].Value).Awaited
+	awaited = slices.DeleteFunc(awaited, func(what string) bool { return strings.Contains(reason, what) })
+	if len(awaited) == 0 {
+		return ""
+	}
+	return "; host " + host + " awaits " + schema.Plain(strings.Join(awaited, ", "))
 }

@@ -57,7 +57,8 @@ type ApplyOptions struct {
 	// DryRun checks everything and writes nothing.
 	DryRun bool
 	// Takeover declares the store complete once the resources are written: hosts that still follow a lost store
-	// switch to this one, and close the ports that it does not have.
+	// switch to this one, and close the ports that it does not have. So do hosts that found this one damaged. A bucket
+	// that the server cannot read whole is first made anew, from all that it can read.
 	Takeover bool
 	// IfRevisions makes Apply fail with ErrConflict unless these resources, which must be among those applied, are
 	// still at the revisions that a Listing gave. Zero means that the resource must not exist.
@@ -77,6 +78,11 @@ type DeleteOptions struct {
 // leaves the store valid; if Apply is cut short, calling it again completes it. If another writer changes one of the
 // resources meanwhile, Apply stops with ErrConflict.
 func (p *Publisher) Apply(ctx context.Context, r Resources, opts ApplyOptions) ([]Change, error) {
+	if opts.Takeover && !opts.DryRun {
+		if err := p.store.Salvage(ctx); err != nil {
+			return nil, err
+		}
+	}
 	ifRevisions := map[schema.Ref]uint64{}
 	for ref, revision := range opts.IfRevisions {
 		ifRevisions[ref.internal()] = revision

@@ -18,9 +18,11 @@ type Options struct {
 	Host string
 	// TunnelIP is where other hosts send this host's tunnelled frames. It is invalid if the host has no tunnels.
 	TunnelIP netip.Addr
-	// StateDir is where the host remembers which store it follows. If empty, it remembers only while it runs.
+	// StateDir is where the host remembers which store it follows, the keys that it has read from it and the addresses of
+	// its peers. If empty, it remembers only while it runs.
 	StateDir string
-	// AdoptStore makes the host follow the first store that it finds, even if it followed another before.
+	// AdoptStore makes the host follow the first store that it finds, even if it followed another before or
+	// the store has lost data.
 	AdoptStore bool
 	// Replicas is as in PublisherOptions, for a host that finds no store and creates it.
 	Replicas int

@@ -23,6 +23,8 @@ type change struct {
 	newest uint64
 	// unfinished says that more of the same apply may follow newest.
 	unfinished bool
+	// through is the sequence up to which it has everything, once it is complete.
+	through uint64
 }
 
 func newChange() *change { return &change{entries: map[string]kv.Entry{}, loaded: map[string]uint64{}} }
@@ -95,7 +97,7 @@ func (s *session) commit(ctx context.Context, c *change) error {
 		through[f] = max(at, seq)
 		s.floor = max(s.floor, through[f])
 	}
-	s.through = through
+	s.through, c.through = through, seq
 	s.view.update(s.side, c)
 	return nil
 }

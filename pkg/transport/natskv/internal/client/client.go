@@ -25,6 +25,7 @@ import (
 
 var (
 	errStarting   = errors.New("starting")
+	errLost       = fmt.Errorf("%w. It had one, so ports stay as they are; %s", kv.ErrNoStore, kv.RecoveryAdvice)
 	errOtherStore = errors.New("the store on NATS is not the one that this host follows, so ports stay as they are; " +
 		"apply all resources again with --takeover, or restart this agent with --takeover")
 )
@@ -89,6 +90,7 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 		if c.store, err = readIdentity(opts.StateDir); err != nil && !opts.AdoptStore {
 			return nil, err
 		}
+		c.recall()
 	}
 	status := kv.Bucket{Conn: nc, Name: schema.StatusBucket, Anchor: schema.AgentKey(opts.Host), Timeout: maxTimeout}
 	c.mirrors = [2]*mirror{
@@ -109,6 +111,9 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 // Run follows the store and sends heartbeats until ctx ends, and then returns nil. No failure of NATS ends it.
 func (c *Client) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
+	savedStore := c.Health().Store
+	wg.Go(func() { c.remember(ctx, savedStore) })
+	wg.Go(func() { c.checkSegments(ctx) })
 	for _, m := range c.mirrors {
 		wg.Go(func() { m.run(ctx) })
 	}
@@ -170,6 +175,9 @@ func (c *Client) Health() Health {
 }
 
 func (c *Client) fault() error {
+	if errors.Is(c.faults[desiredSide], kv.ErrNoStore) && c.store != "" {
+		return errLost
+	}
 	if c.faults[desiredSide] != nil || c.faults[statusSide] == nil {
 		return c.faults[desiredSide]
 	}
@@ -182,6 +190,9 @@ func (c *Client) fault() error {
 func (c *Client) setFault(s side, err error) {
 	if s == desiredSide && err != nil {
 		c.view.setCurrent(false)
+	}
+	if s == desiredSide && errors.Is(err, kv.ErrDamaged) {
+		c.view.markDamaged()
 	}
 	c.mu.Lock()
 	before := c.fault()
@@ -206,7 +217,7 @@ func (c *Client) setFault(s side, err error) {
 	switch {
 	case after == nil:
 		c.opts.Log.Info().Msg("following the store on NATS")
-	case errors.Is(after, errOtherStore):
+	case errors.Is(after, errOtherStore), errors.Is(after, kv.ErrDamaged):
 		c.opts.Log.Error().Msg(after.Error())
 	case errors.Is(after, errStarting), errors.Is(after, errRestart), before != nil && s == statusSide && errors.Is(err, kv.ErrNoStore):
 		c.opts.Log.Debug().Err(after).Msg("not following the store on NATS")
@@ -223,8 +234,8 @@ func (c *Client) waitsForHeartbeat() bool {
 	return errors.Is(c.faults[statusSide], kv.ErrNoStore)
 }
 
-// admitDesired lets through only the store that the host follows, or one that it may switch to.
-func (c *Client) admitDesired(s kv.Snapshot, full bool) error {
+// admitDesired lets through only the store that the host follows, if it is intact, or one that the host may switch to.
+func (c *Client) admitDesired(ctx context.Context, feeds []string, s kv.Snapshot, full bool) error {
 	m, err := schema.DecodeMarker(s.Entries[schema.MarkerKey])
 	if err != nil {
 		return err
@@ -233,20 +244,17 @@ func (c *Client) admitDesired(s kv.Snapshot, full bool) error {
 	following, adopt := c.store, c.adopt
 	c.mu.Unlock()
 	switch {
-	case m.ID == following:
-	case !full:
+	case !full && !c.view.hasMarker(s.Entries[schema.MarkerKey]):
 		return errRestart
-	case following != "" && !adopt && !slices.Contains(m.Replaces, following) && !c.view.coveredBy(s.Entries):
+	case m.ID == following:
+		if err := c.checkIntact(ctx, feeds, s); err != nil {
+			return err
+		}
+	case following == "":
+	case !adopt && !slices.Contains(m.Replaces, following) && !c.view.coveredBy(s.Entries):
 		return errOtherStore
 	default:
-		if c.opts.StateDir != "" {
-			if err := writeIdentity(c.opts.StateDir, m.ID); err != nil {
-				return fmt.Errorf("remember the store: %w", err)
-			}
-		}
-		if following != "" {
-			c.opts.Log.Warn().Str("old", following).Str("new", m.ID).Msg("switching to a new store")
-		}
+		c.opts.Log.Warn().Str("old", following).Str("new", m.ID).Msg("switching to a new store")
 	}
 	c.mu.Lock()
 	c.store, c.adopt = m.ID, false
@@ -258,9 +266,15 @@ func (c *Client) admitDesired(s kv.Snapshot, full bool) error {
 }
 
 // admitStatus waits for the host's own heartbeat: without it the bucket is new, and other hosts are missing too.
-func (c *Client) admitStatus(s kv.Snapshot, _ bool) error {
+func (c *Client) admitStatus(_ context.Context, _ []string, s kv.Snapshot, _ bool) error {
 	if !s.Entries[schema.AgentKey(c.opts.Host)].Live() {
 		return kv.ErrNoStore
 	}
 	return nil
+}
+
+func (c *Client) foundDamage() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return errors.Is(c.faults[desiredSide], kv.ErrDamaged)
 }

@@ -15,6 +15,8 @@ func (v *view) derive(sc *scope, source string) ([]transport.Record, bool) {
 	switch {
 	case sc.Kind == transport.EndpointsScope:
 		return v.deriveEndpoint(sc, source)
+	case sc.Kind == transport.NetworkScope && (val.good || !present):
+		return v.deriveNetwork(sc, val)
 	case !present:
 		return nil, true
 	case sc.Kind == transport.HostScope:
@@ -43,27 +45,49 @@ func (v *view) standIn(sc *scope, val value) ([]transport.Record, bool) {
 	return []transport.Record{t.StandIn(sc.ID, val.revision, val.describeProblem(sc.only))}, true
 }
 
+// deriveNetwork withholds a provider network while another host may have its segment for something else.
+func (v *view) deriveNetwork(sc *scope, val value) ([]transport.Record, bool) {
+	if !val.good {
+		v.usage.delivered(sc.ID, wiring{})
+		return nil, true
+	}
+	records := val.Records(schema.Delivery{Revision: val.revision})
+	n, _ := records[0].(transport.Network)
+	if n.Segment.PhysicalNetwork != "" {
+		stale, known := v.verdict(sc.gate, allHosts)
+		switch {
+		case known:
+			n.Withheld = describeStale(n.ID, stale)
+		case sc.known: // The change that this is a part of cannot wait.
+			n.Withheld = "the hosts that have its segment are being looked up"
+		default:
+			return nil, false
+		}
+	}
+	var w wiring
+	if n.Withheld == "" && n.Segment.Type != transport.Local {
+		w = wiring{schema.SegmentReport{Network: n.ID, Revision: n.Revision, Store: v.storeID}, n.Segment}
+	}
+	v.usage.delivered(n.ID, w)
+	return []transport.Record{n}, true
+}
+
 // deriveEndpoint handles both sources of an EndpointsScope: the network's ports, and the static hosts.
 func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, bool) {
-	if host := v.static.values[source].Resource; host != nil {
-		peer := staticAddress(host)
-		joins := slices.ContainsFunc(host.References(), func(u schema.Reference) bool {
-			return u.To == schema.Ref{Kind: schema.KindNetwork, ID: sc.ID}
-		})
-		if !joins || host.Ref().ID == v.self.host || peer == v.self.tunnelIP {
-			return nil, true
-		}
-		return []transport.Record{transport.Peer{Addr: peer}}, true
+	port := sc.main.values[source].shared
+	if host := v.static.values[source].Resource; host != nil && slices.ContainsFunc(host.References(), func(u schema.Reference) bool {
+		return u.To == schema.Ref{Kind: schema.KindNetwork, ID: sc.ID}
+	}) {
+		port.Host = host.Ref().ID
 	}
 	if old := sc.tunnels[source]; old != nil {
 		delete(sc.tunnels, source)
-		defer v.release(sc, old)
+		defer v.releaseTunnel(sc, old)
 	}
-	port := sc.main.values[source].shared
-	if port.Host == "" || port.Host == v.self.host {
+	if port.Host == "" || port.Host == v.self.host || !sc.gate.network.Segment.Type.IsTunnel() {
 		return nil, true
 	}
-	peer, known := v.tunnelAddress(sc, source, port.Host)
+	peer, known := v.peerAddress(sc, source, port.Host)
 	if !peer.IsValid() || peer == v.self.tunnelIP {
 		return nil, known
 	}
@@ -77,14 +101,39 @@ func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, boo
 	return records, true
 }
 
-// tunnelAddress returns the address of a host, which is invalid if it has none, and makes source depend on it.
-func (v *view) tunnelAddress(sc *scope, source, host string) (addr netip.Addr, known bool) {
-	if static := v.static.values[schema.RecordKey(schema.Ref{Kind: schema.KindHost, ID: host})].Resource; static != nil {
-		return staticAddress(static), true
+// peerAddress returns the address of a host, and makes source depend on it. The address is invalid if the host has none,
+// or may not be a peer of the scope's network.
+func (v *view) peerAddress(sc *scope, source, host string) (addr netip.Addr, known bool) {
+	static := v.static.values[schema.RecordKey(schema.Ref{Kind: schema.KindHost, ID: host})].Resource
+	if static == nil {
+		sc.tunnels[source] = v.acquire(sc, statusSide, schema.TunnelKey(host))
 	}
-	f := v.acquire(sc, statusSide, schema.TunnelKey(host))
-	sc.tunnels[source] = f
-	return f.values[f.name].tunnel, f.read
+	stale, judged := v.verdict(sc.gate, host)
+	f, network := sc.tunnels[source], sc.gate.network
+	switch {
+	case !judged: // What the source gave before may be from before the segment changed, so it cannot stay meanwhile.
+		return addr, sc.known
+	case len(stale) > 0:
+		v.peers.note(network, host, addr)
+		return addr, true
+	case static != nil:
+		return staticAddress(static), true
+	case !f.read:
+		return addr, false
+	case f.values[f.name].good || f.tombstone:
+		v.peers.note(network, host, f.values[f.name].tunnel)
+	}
+	return v.peers.lookup(network, host), true
+}
+
+// releaseTunnel also drops the verdict about a host whose last port has left the network. It may be out of date by the
+// time that another comes.
+func (v *view) releaseTunnel(sc *scope, f *feed) {
+	v.release(sc, f)
+	if host := schema.LastToken(f.name); f.users[sc] == 0 && !v.static.values[schema.RecordKey(schema.Ref{Kind: schema.KindHost, ID: host})].good {
+		delete(sc.gate.verdicts, host)
+		delete(sc.gate.due, host)
+	}
 }
 
 // staticAddress returns the tunnel address of a host resource, whose only record is its Peer.

@@ -15,6 +15,8 @@ func familyOf(feed string) string {
 	switch tokens := strings.Split(feed, "."); {
 	case len(tokens) == 3:
 		return schema.Key(tokens[1], "*")
+	case len(tokens) > 3 && tokens[1] == "claim":
+		return schema.ClaimKey(tokens[2], ">")
 	case len(tokens) == 6 && tokens[1] == "use":
 		return schema.Key("use", tokens[2], "*", tokens[4], "*")
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
@@ -41,13 +42,5 @@ func writeIdentity(dir, store string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(dir, "."+identityFile)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(append(kv.Encode(identity{schema.FormatVersion, store}), '\n'))
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return os.Rename(f.Name(), filepath.Join(dir, identityFile))
+	return disk.WriteFile(filepath.Join(dir, identityFile), append(kv.Encode(identity{schema.FormatVersion, store}), '\n'))
 }

@@ -30,7 +30,7 @@ type mirror struct {
 	// fixed, if set, is the consumer's only filter. It must cover every feed.
 	fixed string
 	// admit decides whether a snapshot may be used. A full one has every feed.
-	admit func(s kv.Snapshot, full bool) error
+	admit func(ctx context.Context, feeds []string, s kv.Snapshot, full bool) error
 	// report is told nil when the mirror is current, and otherwise why it is not.
 	report func(error)
 	// restart ends the session or the pause after it.
@@ -54,7 +54,7 @@ func (m *mirror) run(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			m.report(err)
 		}
-		if errors.Is(err, errRestart) {
+		if errors.Is(err, errRestart) || errors.Is(err, kv.ErrDamaged) {
 			mark = bookmark{}
 		}
 		if interrupted || s.lived > m.idleHeartbeat {

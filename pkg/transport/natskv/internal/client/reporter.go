@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,17 +25,27 @@ type reporter struct {
 	wake chan struct{}
 	// needsRepair says that the bucket may have lost or missed a write, and must be compared with ports.
 	needsRepair atomic.Bool
+	// complete says that the switch has nothing left of an earlier run, so that the agent watches all that it uses.
+	complete atomic.Bool
+	// earlier is set once the keys of the last run have been read, which is before any is written.
+	earlier atomic.Pointer[earlierRun]
 
 	// turn guards the rest, and keeps writes to one key in order.
 	turn chan struct{}
 	host transport.HostStatus
 	// ports holds the values of the ports' and the groups' keys.
 	ports map[string][]byte
+	// segments holds the values of the segments' keys, as they were last written.
+	segments map[string][]byte
+	// dropped says that segments has none of the last run any more.
+	dropped bool
 	// soon is set while the count of ports up is waiting for a heartbeat.
 	soon *alarm
 	// beat is the last heartbeat, which is stored at beatSeq.
-	beat    schema.Heartbeat
+	beat    []byte
 	beatSeq uint64
+	// syncedBeat says that it told of a switch in sync.
+	syncedBeat bool
 	// settled says that the agent has had time to report every port, so that any other key is from an earlier run.
 	settled bool
 }
@@ -64,12 +75,16 @@ func (r *reporter) inTurn(ctx context.Context, op func() error) error {
 
 func (r *reporter) report(ctx context.Context, s transport.Status) error {
 	return r.inTurn(ctx, func() error {
-		if s.Host.SwitchUp != r.host.SwitchUp || s.Host.Synced != r.host.Synced {
+		if s.Host.SwitchUp != r.host.SwitchUp || s.Host.Synced != r.host.Synced || !slices.Equal(s.Host.Awaited, r.host.Awaited) {
 			kv.Signal(r.wake)
 		} else if s.Host.PortsUp != r.host.PortsUp {
 			r.soon.within(countDelay)
 		}
 		r.host = s.Host
+		r.client.view.usage.reported(s)
+		if s.Host.Synced && len(s.Host.Awaited) == 0 && !r.complete.Swap(true) {
+			kv.Signal(r.wake)
+		}
 		if s.Host.Blank && !r.client.blank.Swap(true) {
 			kv.Signal(r.client.mayCreate)
 		}
@@ -98,7 +113,7 @@ func (r *reporter) report(ctx context.Context, s transport.Status) error {
 			}
 			set(w)
 		}
-		if err := r.bucket.PutAll(ctx, writes); err != nil {
+		if err := r.put(ctx, writes); err != nil {
 			r.verify()
 			return fmt.Errorf("report to NATS: %w", err)
 		}
@@ -133,6 +148,10 @@ func (r *reporter) run(ctx context.Context) {
 			r.checkMarker(ctx)
 		case <-r.wake:
 			due = false
+		case <-r.client.view.troubled:
+			due = false
+		case <-r.client.view.usage.changed:
+			due = false
 		case <-r.soon.timer.C:
 			due = false
 		case <-again:
@@ -158,7 +177,7 @@ func (r *reporter) sync(ctx context.Context, due bool) error {
 	if !r.client.nc.IsConnected() {
 		return kv.ErrNoAnswer
 	}
-	if due && r.host.Synced && r.beat.Synced && !r.settled {
+	if due && r.host.Synced && r.syncedBeat && !r.settled {
 		r.settled = true
 		r.needsRepair.Store(true)
 	}
@@ -167,20 +186,19 @@ func (r *reporter) sync(ctx context.Context, due bool) error {
 			return err
 		}
 	}
-	h, opts := r.client.Health(), r.client.opts
-	beat := schema.Heartbeat{
-		Version: opts.Version, TunnelIP: opts.TunnelIP, Fresh: h.Fresh, Problem: h.Reason, Store: h.Store,
-		SwitchUp: r.host.SwitchUp, Synced: r.host.Synced, PortsUp: r.host.PortsUp,
+	if err := r.put(ctx, nil); err != nil {
+		return err
 	}
-	if beat == r.beat && !due {
+	beat := kv.Encode(r.heartbeat())
+	if bytes.Equal(beat, r.beat) && !due {
 		return nil
 	}
 	// The condition fails if the bucket was purged or the key deleted, which leads to a repair.
-	seq, err := r.bucket.Replace(ctx, kv.Write{Key: r.bucket.Anchor, Value: kv.Encode(beat)}, r.beatSeq)
+	seq, err := r.bucket.Replace(ctx, kv.Write{Key: r.bucket.Anchor, Value: beat}, r.beatSeq)
 	if err != nil {
 		return err
 	}
-	r.beat, r.beatSeq = beat, seq
+	r.beat, r.beatSeq, r.syncedBeat = beat, seq, r.host.Synced
 	if r.client.waitsForHeartbeat() {
 		kv.Signal(r.client.mirrors[statusSide].restart)
 	}
@@ -190,18 +208,15 @@ func (r *reporter) sync(ctx context.Context, due bool) error {
 // repair writes the keys that differ from what the host knows.
 func (r *reporter) repair(ctx context.Context) error {
 	host := r.client.opts.Host
-	info, err := r.bucket.Info(ctx, "", 0)
+	s, err := r.readOwn(ctx)
 	if err != nil {
 		return err
 	}
-	s, err := r.bucket.Read(ctx, []string{schema.TunnelKey(host), schema.PortStatusKey(host, "*"), schema.GroupStatusKey(host, "*")}, info.State.LastSeq)
-	if err = kv.IgnoreNoStore(err); err != nil {
-		return err
-	}
+	r.takeUp(s)
 	var writes []kv.Write
 	set := func(k string, value []byte) {
 		if e := s.Entries[k]; e.Live() != (value != nil) || e.Live() && !bytes.Equal(e.Value, value) {
-			writes = append(writes, kv.Write{Key: k, Value: value})
+			writes = append(writes, schema.StatusWrite(k, value))
 		}
 		delete(s.Entries, k)
 	}
@@ -213,11 +228,14 @@ func (r *reporter) repair(ctx context.Context) error {
 	for k, value := range r.ports {
 		set(k, value)
 	}
+	for k, value := range r.segments {
+		set(k, value)
+	}
 	if e := s.Entries[r.bucket.Anchor]; e.Seq != r.beatSeq || e.Seq == 0 {
 		if other := schema.DecodeHeartbeat(e.Value).TunnelIP; r.beatSeq != 0 && other.IsValid() && other != r.client.opts.TunnelIP {
 			r.client.opts.Log.Error().Stringer("its_tunnel_ip", other).Msg("another agent uses this host's name; give each its own host")
 		}
-		r.beat, r.beatSeq = schema.Heartbeat{}, e.Seq
+		r.beat, r.beatSeq = nil, e.Seq
 	}
 	delete(s.Entries, r.bucket.Anchor)
 	for k := range s.Entries {
@@ -226,14 +244,4 @@ func (r *reporter) repair(ctx context.Context) error {
 		}
 	}
 	return r.bucket.PutAll(ctx, writes)
-}
-
-func newPortReport(catalog schema.Catalog, s transport.PortStatus) schema.PortReport {
-	r := schema.PortReport{State: s.State, Reason: s.Reason, Plugged: s.Plugged, Revision: s.Revision}
-	for _, u := range s.Uses {
-		if t, ok := catalog.InScope(u.Scope.Kind); ok {
-			r.Uses = append(r.Uses, schema.UsedRevision{Ref: schema.Ref{Kind: t.Kind, ID: u.Scope.ID}, Revision: u.Revision})
-		}
-	}
-	return r
 }

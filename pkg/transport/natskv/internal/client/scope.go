@@ -25,6 +25,8 @@ type scope struct {
 	only string
 	// tunnels has the feed from which each remote port's host gets its address.
 	tunnels map[string]*feed
+	// gate is set for the two scopes of a network.
+	gate *gate
 	// stale has the sources to recompute, and unknown those that cannot be computed yet.
 	stale, unknown map[string]bool
 	records        recordset.Set
@@ -81,6 +83,9 @@ func (v *view) open(s transport.Scope) *scope {
 	default:
 		return sc
 	}
+	if s.Kind == transport.NetworkScope || s.Kind == transport.EndpointsScope {
+		sc.gate = v.openGate(s.ID)
+	}
 	if sc.only != "" {
 		name = feedOf(sc.only)
 	}
@@ -91,7 +96,7 @@ func (v *view) open(s transport.Scope) *scope {
 
 func (v *view) close(sc *scope) {
 	for _, f := range sc.tunnels {
-		v.release(sc, f)
+		v.releaseTunnel(sc, f)
 	}
 	if sc.tunnels != nil {
 		v.release(sc, v.static)
@@ -100,6 +105,10 @@ func (v *view) close(sc *scope) {
 		v.release(sc, sc.main)
 	}
 	delete(v.scopes, sc.Scope)
+	delete(v.dirty, sc)
+	if sc.gate != nil {
+		v.closeGate(sc.gate)
+	}
 }
 
 func (v *view) markAll(sc *scope, f *feed) {
@@ -122,26 +131,33 @@ func (v *view) markStale(sc *scope, f *feed, k string) {
 		// flush tries the unknown sources again.
 	case f == sc.main:
 		sc.stale[k] = true
-	default: // A host's tunnel address.
-		if f == v.static {
-			sc.stale[k] = true
-		}
-		if host := schema.LastToken(k); f.read {
-			for source, port := range sc.main.values {
-				if port.shared.Host == host {
-					sc.stale[source] = true
-				}
-			}
+	case f.read: // A host's tunnel address.
+		v.markHost(sc, schema.LastToken(k))
+	case f == v.static:
+		sc.stale[k] = true
+	}
+}
+
+// markHost notes the sources of an EndpointsScope that depend on a host.
+func (v *view) markHost(sc *scope, host string) {
+	sc.stale[schema.RecordKey(schema.Ref{Kind: schema.KindHost, ID: host})] = true
+	for source, port := range sc.main.values {
+		if port.shared.Host == host {
+			sc.stale[source] = true
 		}
 	}
 }
 
 // flush recomputes what is stale and delivers the differences, one update for each scope, as one change.
 func (v *view) flush() {
+	for g := range v.dirtyGates {
+		v.refresh(g)
+		delete(v.dirtyGates, g)
+	}
 	var out outbox
 	for sc := range v.dirty {
 		delete(v.dirty, sc)
-		if sc.main != nil && !sc.main.read || sc.tunnels != nil && !v.static.read {
+		if sc.main != nil && !sc.main.read || sc.tunnels != nil && (!v.static.read || !sc.gate.record.read) {
 			continue
 		}
 		for source := range sc.unknown {
@@ -167,12 +183,20 @@ func (v *view) flush() {
 // nextUpdate returns what the watchers of a scope have to be told, if anything.
 func (v *view) nextUpdate(sc *scope) (transport.Update, bool) {
 	u := sc.records.Changes()
-	switch {
-	case sc.known:
+	if sc.known {
 		return u, len(u.Put)+len(u.Delete) > 0
-	case sc.only != "" && len(sc.unknown) > 0:
-		return transport.Update{Unreadable: true, Problem: sc.main.values[sc.only].describeProblem(sc.only)}, true
-	case len(sc.unknown) > 0:
+	}
+	key, needed := sc.only, value{}
+	if sc.gate != nil { // Without the network's segment, its peers cannot be told either.
+		key = sc.gate.record.name
+		needed = sc.gate.record.values[key]
+	} else if len(sc.unknown) > 0 {
+		needed = sc.main.values[key]
+	}
+	if needed.problem != "" && !needed.good {
+		return transport.Update{Unreadable: true, Problem: needed.describeProblem(key)}, true
+	}
+	if len(sc.unknown) > 0 {
 		return u, false
 	}
 	u = sc.records.Snapshot()

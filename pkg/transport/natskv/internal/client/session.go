@@ -98,7 +98,7 @@ func (s *session) read(ctx context.Context, c *change, feeds []string, full bool
 		if err != nil {
 			return err
 		}
-		if err := s.admit(snap, full); err != nil {
+		if err := s.admit(ctx, feeds, snap, full); err != nil {
 			return err
 		}
 		c.load(feeds, snap)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"encoding/json"
 	"errors"
 	"hash/crc32"
 	"net/netip"
@@ -10,11 +11,12 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
-// value is the decoded value of a key. Which of Record, shared and tunnel is set depends on the key.
+// value is the decoded value of a key. Which of Record, shared, tunnel and owner is set depends on the key.
 type value struct {
 	schema.Record
 	shared schema.Shared
 	tunnel netip.Addr
+	owner  string
 	// good says that the key has had a value that could be decoded, and revision is that of the last such.
 	good     bool
 	revision uint64
@@ -38,17 +40,27 @@ func (v value) withProblem(e kv.Entry, cause error) value {
 	return v
 }
 
+// refOf returns the kind and the id with which a key ends.
+func refOf(key string) schema.Ref {
+	rest := key[:max(strings.LastIndexByte(key, '.'), 0)]
+	return schema.Ref{Kind: schema.Kind(schema.LastToken(rest)), ID: schema.LastToken(key)}
+}
+
 func decodeValue(catalog schema.Catalog, e kv.Entry) (value, error) {
 	v := value{good: true, revision: e.Seq, seen: e.Seq, sum: crc32.ChecksumIEEE(e.Value)}
 	tokens := strings.Split(e.Key, ".")
 	if len(tokens) < 3 {
 		return v, errors.New("the key is not of this format")
 	}
-	ref := schema.Ref{Kind: schema.Kind(tokens[len(tokens)-2]), ID: schema.LastToken(e.Key)}
+	ref := refOf(e.Key)
 	var err error
 	switch tokens[1] {
 	case "tunnel":
 		v.tunnel, err = schema.DecodeTunnel(e.Value)
+	case "claim":
+		var o schema.Owner
+		_ = json.Unmarshal(e.Value, &o) // A host can do without claims, so one that is unreadable counts as none.
+		v.owner = o.ID
 	case "use":
 		v.shared, err = catalog.DecodeUse(schema.Kind(tokens[2]), ref.Kind, e.Value)
 	case "bound":

@@ -5,10 +5,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/holders"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
@@ -30,6 +32,9 @@ type feed struct {
 	values map[string]value
 	// users counts, for each scope, its reasons to need the feed.
 	users map[*scope]int
+	gates []*gate
+	// tombstone says that the feed's latest entry is a deletion that was written, rather than a key that vanished.
+	tombstone bool
 	// permanent feeds stay without users.
 	permanent bool
 }
@@ -55,6 +60,10 @@ type view struct {
 	log     zerolog.Logger
 	// changed tells a side's mirror that its set of feeds has changed.
 	changed [2]chan struct{}
+	// asked says that a gate has a question, unsaved that there is news for the disk, and troubled that the result of
+	// problems has changed.
+	asked, unsaved, troubled chan struct{}
+	usage                    *usage
 
 	mu     sync.Mutex
 	feeds  map[string]*feed
@@ -65,8 +74,20 @@ type view struct {
 	// dirty has the scopes with something to deliver.
 	dirty map[*scope]bool
 	// current says that the desired state is being followed, so that what it lacks is known to be absent.
-	current     bool
-	undecodable int
+	current bool
+	// undecodable has the problem of each key whose latest value cannot be used.
+	undecodable map[string]string
+
+	gates      map[string]*gate
+	dirtyGates map[*gate]bool
+	peers      peerBook
+	// storeID is the id of the store. generation rises when its marker changes, which makes older revisions meaningless.
+	storeID       string
+	markerWritten time.Time
+	generation    int
+	progress      progress
+	// earlier has the baselines of feeds that are not being read: from the last run, or dropped a moment ago.
+	earlier map[string]baseline
 }
 
 func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
@@ -75,7 +96,11 @@ func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
 		changed: [2]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1)},
 		toRead:  [2]map[string]bool{{}, {}},
 		feeds:   map[string]*feed{}, scopes: map[transport.Scope]*scope{}, dirty: map[*scope]bool{},
+		asked: make(chan struct{}, 1), unsaved: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
+		usage: newUsage(), undecodable: map[string]string{},
+		gates: map[string]*gate{}, dirtyGates: map[*gate]bool{}, earlier: map[string]baseline{},
 	}
+	v.peers = peerBook{networks: map[string]knownPeers{}, changed: v.unsaved}
 	v.bound, v.static = v.feed(desiredSide, schema.BoundKey(me.host, "*", "*")), v.feed(desiredSide, schema.Key(string(schema.KindHost), "*"))
 	v.bound.permanent, v.static.permanent = true, true
 	return v
@@ -101,8 +126,15 @@ func (v *view) release(sc *scope, f *feed) {
 	if f.users[sc]--; f.users[sc] == 0 {
 		delete(f.users, sc)
 	}
-	if len(f.users) > 0 || f.permanent {
+	v.dropIfUnused(f)
+}
+
+func (v *view) dropIfUnused(f *feed) {
+	if len(f.users) > 0 || len(f.gates) > 0 || f.permanent {
 		return
+	}
+	if isChecked(f) && len(f.values) > 0 {
+		v.earlier[f.name] = v.baselineOf(f)
 	}
 	for k := range f.values {
 		v.forget(f, k)
@@ -147,6 +179,9 @@ func (v *view) size() uint64 {
 func (v *view) update(s side, c *change) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if s == desiredSide {
+		v.advance(c)
+	}
 	for k, e := range c.entries {
 		name := feedOf(k)
 		_, loaded := c.loaded[name]
@@ -159,14 +194,9 @@ func (v *view) update(s side, c *change) {
 		if f == nil || f.side != s {
 			continue
 		}
-		for k, old := range f.values {
-			switch _, stored := c.entries[k]; {
-			case stored:
-			case s == desiredSide:
+		for k := range f.values {
+			if _, stored := c.entries[k]; !stored {
 				v.store(f, kv.Entry{Key: k, Deleted: true})
-			default: // A tunnel address that vanished with its bucket is kept until its host writes it into the new one.
-				old.seen = 0
-				f.values[k] = old
 			}
 		}
 		if !f.read {
@@ -178,14 +208,43 @@ func (v *view) update(s side, c *change) {
 	v.flush()
 }
 
+// advance notes how far a change of the desired state takes the view.
+func (v *view) advance(c *change) {
+	if e := c.entries[schema.MarkerKey]; e.Live() && !e.Written.Equal(v.markerWritten) {
+		marker, _ := schema.DecodeMarker(e) // It has been admitted.
+		// Baselines from before the marker are of another store, or from before a takeover.
+		maps.DeleteFunc(v.earlier, func(_ string, b baseline) bool { return e.Written.After(b.Written) })
+		v.storeID, v.markerWritten, v.generation = marker.ID, e.Written, v.generation+1
+		v.progress.Written = time.Time{}
+		for _, g := range v.gates {
+			v.dirtyGates[g] = true
+			v.markGated(g, allHosts)
+		}
+	}
+	v.progress.Seq, v.progress.At, v.progress.Damaged = c.through, time.Now(), false
+	for _, e := range c.entries {
+		if e.Written.After(v.progress.Written) {
+			v.progress.Written = e.Written
+		}
+	}
+	for name := range c.loaded {
+		delete(v.earlier, name)
+	}
+	if len(c.entries) > 0 {
+		kv.Signal(v.unsaved)
+	}
+}
+
 func (v *view) store(f *feed, e kv.Entry) {
 	old := f.values[e.Key]
 	v.forget(f, e.Key)
+	f.tombstone = e.Deleted && e.Seq != 0
 	if !e.Deleted {
 		now, err := decodeValue(v.catalog, e)
 		if err != nil {
 			now = old.withProblem(e, err)
-			v.undecodable++
+			v.undecodable[e.Key] = now.describeProblem(e.Key)
+			kv.Signal(v.troubled)
 			v.log.Warn().Str("key", schema.Plain(e.Key)).Uint64("revision", e.Seq).Bool("last_good_value_kept", now.good).
 				Str("cause", now.problem).Msg("undecodable record in the store; apply the resource again")
 		}
@@ -195,8 +254,9 @@ func (v *view) store(f *feed, e kv.Entry) {
 }
 
 func (v *view) forget(f *feed, k string) {
-	if f.values[k].problem != "" {
-		v.undecodable--
+	if v.undecodable[k] != "" {
+		delete(v.undecodable, k)
+		kv.Signal(v.troubled)
 	}
 	delete(f.values, k)
 }
@@ -206,6 +266,9 @@ func (v *view) touch(f *feed, k string) {
 	if f == v.bound && k != "" {
 		v.touchBound(k)
 		return
+	}
+	for _, g := range f.gates {
+		v.dirtyGates[g] = true
 	}
 	for sc := range f.users {
 		v.markStale(sc, f, k)
@@ -237,6 +300,7 @@ func (v *view) setCurrent(current bool) {
 	if v.current = current; !current {
 		return
 	}
+	kv.Signal(v.asked)
 	for _, sc := range v.scopes {
 		if !sc.known {
 			v.dirty[sc] = true
@@ -248,7 +312,32 @@ func (v *view) setCurrent(current bool) {
 func (v *view) undecodableCount() int {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.undecodable
+	return len(v.undecodable)
+}
+
+// hasMarker reports whether e is the marker with which the view was read.
+func (v *view) hasMarker(e kv.Entry) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return e.Written.Equal(v.markerWritten)
+}
+
+// problems names the records that cannot be read, and the hosts that a network is kept apart from.
+func (v *view) problems() []string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	all := slices.Collect(maps.Values(v.undecodable))
+	for id, g := range v.gates {
+		stale := holders.Stale{}
+		for _, verdict := range g.verdicts {
+			maps.Copy(stale, verdict)
+		}
+		if len(stale) > 0 {
+			all = append(all, describeStale(id, stale))
+		}
+	}
+	slices.Sort(all)
+	return all
 }
 
 // coveredBy reports whether the host has read the desired state, and entries has every key of it. Switching to such a
@@ -258,7 +347,7 @@ func (v *view) coveredBy(entries map[string]kv.Entry) bool {
 	defer v.mu.Unlock()
 	for _, f := range v.feeds {
 		for k := range f.values {
-			if f.side == desiredSide && !entries[k].Live() {
+			if isChecked(f) && !entries[k].Live() {
 				return false
 			}
 		}

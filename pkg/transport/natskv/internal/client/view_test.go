@@ -43,14 +43,14 @@ func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 		entries["v1."+k] = kv.Entry{Key: "v1." + k, Value: []byte("[["), Seq: 1}
 	}
 	load(v, entries)
-	if v.undecodable != len(entries) {
-		t.Errorf("%d of %d values count as undecodable", v.undecodable, len(entries))
+	if len(v.undecodable) != len(entries) {
+		t.Errorf("%d of %d values count as undecodable", len(v.undecodable), len(entries))
 	}
 	for _, stop := range stops {
 		stop()
 	}
 	load(v, nil)
-	if v.undecodable != 0 || len(v.feeds) != 2 || len(v.scopes) != 0 {
-		t.Errorf("left over: %d undecodable, %d feeds, %d scopes", v.undecodable, len(v.feeds), len(v.scopes))
+	if len(v.undecodable) != 0 || len(v.feeds) != 2 || len(v.scopes) != 0 {
+		t.Errorf("left over: %d undecodable, %d feeds, %d scopes", len(v.undecodable), len(v.feeds), len(v.scopes))
 	}
 }

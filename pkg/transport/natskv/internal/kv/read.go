@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -52,24 +53,33 @@ func (b Bucket) readListed(ctx context.Context, s *Snapshot, filter string, floo
 		return fmt.Errorf("key %s: %w", filter, errTooMany)
 	}
 	b.Timeout *= 4 // The server sorts the whole list before it says anything.
-	var keys []string
+	keys, first, last, err := b.list(ctx, filter, floor)
+	if err != nil {
+		return err
+	}
+	s.Seq = min(s.Seq, first)
+	return b.readInto(ctx, s, keys, last)
+}
+
+// list returns the sorted keys that match filter, and the bucket's sequences at the start and the end of the listing.
+func (b Bucket) list(ctx context.Context, filter string, floor uint64) (keys []string, first, last uint64, err error) {
+	first, last = math.MaxUint64, floor
 	for more := true; more; {
 		info, err := b.Info(ctx, filter, len(keys))
 		if err != nil {
-			return err
+			return nil, 0, 0, err
 		}
-		if info.State.LastSeq < floor {
-			return errBehind
+		if info.State.LastSeq < last {
+			return nil, 0, 0, errBehind
 		}
-		floor = info.State.LastSeq
-		s.Seq = min(s.Seq, floor)
+		first, last = min(first, info.State.LastSeq), info.State.LastSeq
 		for subject := range info.State.Subjects {
 			keys = append(keys, b.keyOf(subject))
 		}
 		more = len(keys) < info.Total && len(info.State.Subjects) > 0
 	}
 	slices.Sort(keys)
-	return b.readInto(ctx, s, keys, floor)
+	return keys, first, last, nil
 }
 
 // readCurrent asks until a replica answers that has reached floor. Any replica may answer a direct read.

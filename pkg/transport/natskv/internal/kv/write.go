@@ -16,12 +16,16 @@ import (
 type Write struct {
 	Key   string
 	Value []byte
+	// KeepTombstone makes a deletion visible for good, and not only for TombstoneTTL.
+	KeepTombstone bool
 }
 
 func (b Bucket) message(w Write) *nats.Msg {
 	msg := &nats.Msg{Subject: b.Subject(w.Key), Data: w.Value, Header: nats.Header{}}
 	if w.Value == nil {
 		msg.Header.Set(headerOperation, "DEL")
+	}
+	if w.Value == nil && !w.KeepTombstone {
 		msg.Header.Set("Nats-TTL", TombstoneTTL.String())
 	}
 	return msg

@@ -1,6 +1,11 @@
 package schema
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
 
 // The buckets, and the version of what they hold. docs/nats.md describes every key.
 const (
@@ -68,3 +73,32 @@ func GroupStatusKey(host, group string) string { return Key("group", host, group
 
 // PortStatusKey is the key of a PortReport, in the status bucket.
 func PortStatusKey(host, port string) string { return Key("port", host, port) }
+
+// SegmentStatusKey is the key of a SegmentReport, in the status bucket. It is among the keys of the host's groups, so
+// that permissions written for the first release allow it, and its `delete agent` removes it. No group's id has a '='.
+func SegmentStatusKey(host string, s transport.Segment) string {
+	name := string(s.Type)
+	if s.PhysicalNetwork != "" {
+		name += "." + s.PhysicalNetwork
+	}
+	if s.ID != 0 {
+		name += "." + strconv.FormatUint(uint64(s.ID), 10)
+	}
+	return GroupStatusKey(host, name)
+}
+
+// IsSegmentStatusKey tells the result of SegmentStatusKey from a host's other keys.
+func IsSegmentStatusKey(key string) bool {
+	return strings.HasPrefix(key, "v1.group.") && strings.Contains(LastToken(key), ".")
+}
+
+// HostOfStatusKey returns the host that writes a key of the status bucket.
+func HostOfStatusKey(key string) string {
+	if tokens := strings.SplitN(key, ".", 4); len(tokens) > 2 {
+		return untoken(tokens[2])
+	}
+	return ""
+}
+
+// IsClaimKey reports whether ClaimKey made the key.
+func IsClaimKey(key string) bool { return strings.HasPrefix(key, "v1.claim.") }

@@ -31,11 +31,13 @@ func (c Catalog) ValueShapes() []shape.Def {
 		shape.Of[Owner]("claim", "Any key under v1.claim.", shape.Fields{"id": shape.Use("name")}),
 		shape.Of[Heartbeat]("agent", "v1.agent.HOST in the status bucket.", shape.Fields{
 			"version": shape.Text(), "ports_up": {Minimum: new(int64(0))}, "problem": shape.Text(), "store": shape.Text(),
+			"awaited": {Items: new(shape.Text())},
 		}).Open(),
 		shape.Of[Tunnel]("tunnel", "v1.tunnel.HOST in the status bucket.", nil),
 		shape.Of[GroupReport]("group_status", "v1.group.HOST.GROUP in the status bucket.", shape.Fields{
 			"revision": {Minimum: new(int64(1))},
 		}).Open(),
+		shape.Of[SegmentReport]("segment_status", "v1.group.HOST.SEGMENT in the status bucket.", nil).Open(),
 		shape.Of[PortReport]("port_status", "v1.port.HOST.PORT in the status bucket.", shape.Fields{
 			"state": shape.Enum(transport.Waiting, transport.Up, transport.Down, transport.Failed), "reason": shape.Text(),
 		}).Open(),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 )
 
 const (
@@ -25,6 +26,23 @@ type Heartbeat struct {
 	Fresh    bool       `json:"fresh"`
 	Problem  string     `json:"problem,omitempty"`
 	Store    string     `json:"store"`
+	// Features names what the agent does beyond the first release.
+	Features []string `json:"features,omitempty"`
+	// Awaited is as in transport.HostStatus, cut short. Problem repeats it, for readers that know no other field.
+	Awaited []string `json:"awaited,omitempty"`
+	// StoreDamaged says that the store lacks data which the host had read from it.
+	StoreDamaged bool `json:"store_damaged,omitempty"`
+}
+
+// FeatureSegments says that the host has a SegmentReport for every segment that its switch uses.
+const FeatureSegments = "segments"
+
+// SegmentReport says which network a host's switch has on a segment.
+type SegmentReport struct {
+	Network string `json:"network"`
+	// Revision is the oldest of that network which may be in force, in the store that Store names.
+	Revision uint64 `json:"revision"`
+	Store    string `json:"store"`
 }
 
 // DecodeHeartbeat ignores unknown fields, so that later agents can add some. An unreadable value becomes a Problem.
@@ -40,6 +58,12 @@ func DecodeHeartbeat(data []byte) Heartbeat {
 // Tunnel is the value of a host's tunnel key. It is apart from the heartbeat, so that other hosts do not get those.
 type Tunnel struct {
 	IP netip.Addr `json:"ip"`
+}
+
+// StatusWrite sets a key of the status bucket, or deletes it if value is nil. Hosts remember a tunnel address until they
+// see its tombstone, however long they are away, so that one does not expire.
+func StatusWrite(key string, value []byte) kv.Write {
+	return kv.Write{Key: key, Value: value, KeepTombstone: key == TunnelKey(HostOfStatusKey(key))}
 }
 
 // DecodeTunnel returns the address in the value of a tunnel key.
@@ -60,6 +84,16 @@ type PortReport struct {
 	Plugged  bool            `json:"plugged"`
 	Revision uint64          `json:"revision"`
 	Uses     []UsedRevision  `json:"uses,omitempty"`
+}
+
+// Network returns the network that the port is wired to, if it is.
+func (r PortReport) Network() (UsedRevision, bool) {
+	for _, u := range r.Uses {
+		if u.Kind == KindNetwork && IsID(u.ID) {
+			return u, true
+		}
+	}
+	return UsedRevision{}, false
 }
 
 // GroupReport is the value of a security group's key in the status bucket.

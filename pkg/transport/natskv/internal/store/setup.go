@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -18,8 +17,6 @@ const (
 	maxReplicas = 5
 	// maxConsumers replaces the server's default of 1,000. A host has one on each bucket, and two while it swaps them.
 	maxConsumers = 1_000_000
-	// reportingTime is how long running agents take to appear in a new status bucket.
-	reportingTime = 3 * time.Second
 )
 
 // Init is Ensure, repeated until the server answers.
@@ -83,36 +80,4 @@ func (s *Store) withNeeds(c jetstream.StreamConfig) jetstream.StreamConfig {
 		c.Replicas = s.replicas
 	}
 	return c
-}
-
-// TakeOver lists in the marker the stores that agents still follow.
-func (s *Store) TakeOver(ctx context.Context) error {
-	return kv.Retry(ctx, func(ctx context.Context) error {
-		info, err := s.Status.Info(ctx, "", 0)
-		if err != nil {
-			return err
-		}
-		if err := kv.Sleep(ctx, min(reportingTime-info.TimeStamp.Sub(info.Created), reportingTime)); err != nil {
-			return err
-		}
-		heartbeats, _, err := s.Heartbeats(ctx)
-		if err != nil {
-			return err
-		}
-		tx, m, err := s.Begin(ctx)
-		if err != nil {
-			return err
-		}
-		before := len(m.Replaces)
-		for _, e := range heartbeats {
-			a := schema.DecodeHeartbeat(e.Value)
-			if schema.IsID(a.Store) && a.Store != m.ID && !slices.Contains(m.Replaces, a.Store) {
-				m.Replaces = append(m.Replaces, a.Store)
-			}
-		}
-		if len(m.Replaces) > before && !tx.Empty {
-			_, err = s.Desired.Replace(ctx, kv.Write{Key: schema.MarkerKey, Value: kv.Encode(m)}, tx.Revision(schema.MarkerKey))
-		}
-		return err
-	})
 }
