@@ -212,7 +212,13 @@ func askJetStream(ctx context.Context, conn *nats.Conn) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout/2)
 	defer cancel()
-	_, err = js.AccountInfo(ctx)
+	// A host's permissions let it ask about the store, and not about the account.
+	switch _, err = js.KeyValue(ctx, "ovsagentd"); {
+	case errors.Is(err, jetstream.ErrBucketNotFound):
+		return nil
+	case errors.Is(err, nats.ErrNoResponders):
+		return jetstream.ErrJetStreamNotEnabled
+	}
 	return err
 }
 
