@@ -360,3 +360,11 @@ func TestHeartbeatFindsWhatNoEventTells(t *testing.T) {
 	eventually(t, "[format v1.agent.h1 v1.port.h1.a v1.tunnel.h1]", func() string { return fmt.Sprint(must(status.Keys(t.Context()))) })
 	port.wantNothingRemoved()
 }
+
+func TestApplyTakesOnABucketThatAnOperatorMade(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	must(c.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "ovsagentd"}))
+	c.apply(base)
+	c.host("h1", "192.0.2.1").watch(transport.HostScope, "").want("binding/a binding/b")
+}

@@ -105,7 +105,8 @@ func (s *session) commit(ctx context.Context, c *change) error {
 // complete adds to c all that was written to the feeds after a sequence, and returns the sequence that c then reaches.
 // That usually takes one round trip and a few messages: the rest of the apply.
 func (s *session) complete(ctx context.Context, c *change, feeds []string, after uint64) (uint64, error) {
-	tail, ok, err := s.bucket.Tail(ctx, after, c.newest, s.view.size())
+	const keysPerMessage = 8 // The server visits about so many keys in the time that it takes to send one on request.
+	tail, ok, err := s.bucket.Tail(ctx, after, c.newest, s.view.size()/keysPerMessage)
 	if err == nil && !ok { // So much was written that it is cheaper to ask for this host's keys.
 		var snap kv.Snapshot
 		if snap, err = s.bucket.ReadAfter(ctx, feeds, after, max(s.floor, c.newest)); err != nil {
@@ -120,7 +121,7 @@ func (s *session) complete(ctx context.Context, c *change, feeds []string, after
 			return snap.Seq, nil
 		}
 		// The read took several requests, and a write came between them.
-		if tail, ok, err = s.bucket.Tail(ctx, snap.Seq, c.newest, math.MaxUint64); err == nil && !ok {
+		if tail, ok, err = s.bucket.Tail(ctx, snap.Seq, c.newest, math.MaxUint32); err == nil && !ok {
 			err = errRestart
 		}
 	}

@@ -119,7 +119,7 @@ func (c *Consumer) Receive(msg *nats.Msg) (Entry, error) {
 		return Entry{}, errGap
 	}
 	c.Position, c.CaughtUp = meta.Sequence.Stream, c.CaughtUp || meta.NumPending == 0
-	c.MidChange = meta.NumPending > 0 || msg.Header.Get("Nats-Batch-Id") != "" && msg.Header.Get("Nats-Batch-Commit") == ""
+	c.MidChange = meta.NumPending > 0 || isMidBatch(msg.Header)
 	return Entry{
 		Key: c.bucket.keyOf(msg.Subject), Value: msg.Data, Seq: c.Position, Deleted: isTombstone(msg.Header), Written: meta.Timestamp,
 	}, nil

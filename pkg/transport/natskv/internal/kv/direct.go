@@ -1,7 +1,6 @@
 package kv
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -10,13 +9,13 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// directGet asks for the latest messages of Subjects, or for the next Count messages that match Next.
+// directGet asks for the latest messages of Subjects, or for the first message that matches Next. It leaves out
+// those before From.
 type directGet struct {
 	Subjects []string `json:"multi_last,omitempty"`
 	Next     string   `json:"next_by_subj,omitempty"`
-	Count    int      `json:"batch,omitempty"`
 	From     uint64   `json:"seq,omitempty"`
-	MaxBytes int      `json:"max_bytes"`
+	MaxBytes int      `json:"max_bytes,omitempty"`
 }
 
 // answer is what one replica had between two writes. It never has only a part of an atomic batch.
@@ -24,13 +23,14 @@ type answer struct {
 	// entries are in the order of their sequences, and pending counts those that did not fit.
 	entries []Entry
 	pending uint64
-	// upTo is the replica's last sequence. Only an answer for Subjects has it.
+	// upTo is the replica's last sequence.
 	upTo uint64
 }
 
+// get reads the latest messages of some subjects.
 func (b Bucket) get(ctx context.Context, req directGet) (answer, error) {
 	// A subscription of its own keeps the late answers of an abandoned read out of this one.
-	answers := make(chan *nats.Msg, cmp.Or(req.Count, 1024)+2)
+	answers := make(chan *nats.Msg, 1024+2)
 	sub, err := b.Conn.ChanSubscribe(b.Conn.NewInbox(), answers)
 	if err != nil {
 		return answer{}, b.explain(ctx, err)
@@ -48,19 +48,12 @@ func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (answer, 
 	var a answer
 	silence := time.NewTimer(b.Timeout)
 	defer silence.Stop()
-	for last := uint64(0); ; silence.Reset(b.Timeout) {
-		var msg *nats.Msg
-		select {
-		case msg = <-answers:
-		case <-silence.C:
-			return a, b.explain(ctx, context.DeadlineExceeded)
-		case <-ctx.Done():
-			return a, context.Cause(ctx)
+	for last := uint64(0); ; {
+		msg, err := b.await(ctx, answers, silence)
+		if err != nil {
+			return a, err
 		}
-		var status string
-		if msg.Header.Get("Nats-Subject") == "" { // A stored value can have any header.
-			status = msg.Header.Get(headerStatus)
-		}
+		status := statusOf(msg)
 		if status != "" && status != "204" {
 			return a, b.refusal(ctx, msg.Header)
 		}
@@ -71,12 +64,38 @@ func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (answer, 
 			a.pending, a.upTo = headerUint(msg.Header, "Nats-Num-Pending"), headerUint(msg.Header, "Nats-UpTo-Sequence")
 			return a, nil
 		}
-		last = headerUint(msg.Header, "Nats-Sequence")
-		key := strings.Clone(b.keyOf(msg.Header.Get("Nats-Subject"))) // Or it would keep all the headers in memory.
-		e := Entry{Key: key, Value: msg.Data, Seq: last, Deleted: isTombstone(msg.Header)}
-		e.Written, _ = time.Parse(time.RFC3339Nano, msg.Header.Get("Nats-Time-Stamp")) // Zero reads as long ago.
-		a.entries = append(a.entries, e)
+		e := b.entryOf(msg)
+		a.entries, last = append(a.entries, e), e.Seq
 	}
+}
+
+// await returns the next answer, unless the server stays silent for too long.
+func (b Bucket) await(ctx context.Context, answers <-chan *nats.Msg, silence *time.Timer) (*nats.Msg, error) {
+	select {
+	case msg := <-answers:
+		silence.Reset(b.Timeout)
+		return msg, nil
+	case <-silence.C:
+		return nil, b.explain(ctx, context.DeadlineExceeded)
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// statusOf returns the status of an answer that is not a stored value, which could have any header.
+func statusOf(msg *nats.Msg) string {
+	if msg.Header.Get("Nats-Subject") != "" {
+		return ""
+	}
+	return msg.Header.Get(headerStatus)
+}
+
+func (b Bucket) entryOf(msg *nats.Msg) Entry {
+	seq := headerUint(msg.Header, "Nats-Sequence")
+	key := strings.Clone(b.keyOf(msg.Header.Get("Nats-Subject"))) // Or it would keep all the headers in memory.
+	e := Entry{Key: key, Value: msg.Data, Seq: seq, Deleted: isTombstone(msg.Header)}
+	e.Written, _ = time.Parse(time.RFC3339Nano, msg.Header.Get("Nats-Time-Stamp")) // Zero reads as long ago.
+	return e
 }
 
 func (b Bucket) refusal(ctx context.Context, h nats.Header) error {

@@ -48,7 +48,7 @@ func (s *Store) ensureBucket(ctx context.Context, b kv.Bucket) error {
 	case have.MaxAge != 0 || have.Discard != jetstream.DiscardNew:
 		err = errors.New("it is set to discard old values, which would close ports; remove its TTL or delete it")
 	case !slices.Equal(kv.Encode(have), kv.Encode(s.withNeeds(have))):
-		err = b.Configure(ctx, "UPDATE", s.withNeeds(have))
+		err = s.update(ctx, b, have)
 	}
 	if err != nil {
 		return err
@@ -56,6 +56,18 @@ func (s *Store) ensureBucket(ctx context.Context, b kv.Bucket) error {
 	read, err := b.Read(ctx, []string{schema.MarkerKey}, info.State.LastSeq)
 	if old := read.Entries[schema.MarkerKey]; errors.Is(err, kv.ErrNoStore) || err == nil && !old.Live() {
 		_, err = b.Replace(ctx, kv.Write{Key: schema.MarkerKey, Value: kv.Encode(schema.Marker{Version: schema.FormatVersion, ID: rand.Text()})}, old.Seq)
+	}
+	return err
+}
+
+// update turns on what this package relies on. NATS 2.12.0 cannot change the limit on consumers, which stays as it is.
+func (s *Store) update(ctx context.Context, b kv.Bucket, have jetstream.StreamConfig) error {
+	const invalidConfig jetstream.ErrorCode = 10052
+	want := s.withNeeds(have)
+	err := b.Configure(ctx, "UPDATE", want)
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == invalidConfig && want.MaxConsumers != have.MaxConsumers {
+		want.MaxConsumers = have.MaxConsumers
+		return b.Configure(ctx, "UPDATE", want)
 	}
 	return err
 }
