@@ -218,7 +218,7 @@ func (c *Config) ownOptions() []option {
 			honoured("flows_per_port", integer(&c.Limits.FlowsPerPort, 0, math.MaxInt32), "100000",
 				"Flows that one port's security groups may cost. Beyond it a port that is not working yet fails. 0 is no limit."),
 			honoured("connections_per_network", integer(&c.Limits.ConnectionsPerNetwork, 0, math.MaxInt32), "1000000",
-				"Tracked connections that one network may hold on this host. 0 is no limit."),
+				"Tracked connections that one network may hold on this host, up to 3/4 of its table. 0 is no limit."),
 		),
 		inSection("metrics",
 			honoured("listen", checkedText(&c.Metrics.Listen, parseListen), "", "HOST:PORT of /metrics, /healthz and /readyz. Unset is off."),

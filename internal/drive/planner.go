@@ -164,6 +164,9 @@ func (p *Planner) Due(now time.Time) time.Time {
 // InSync reports whether every bridge has been brought up to date since the start.
 func (p *Planner) InSync() bool { return p.inSync }
 
+// Connection returns the present connection to br-int, or nil. A new one may be to a switch that has restarted.
+func (p *Planner) Connection() Switch { return p.integration.sw }
+
 // Counts returns the totals since the start.
 func (p *Planner) Counts() Counts { return p.counts }
 

@@ -7,12 +7,14 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/feature/antispoof"
 	"github.com/ovsagentd/ovsagentd/internal/feature/bridge"
+	"github.com/ovsagentd/ovsagentd/internal/feature/device"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dvr"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
+	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
@@ -34,6 +36,8 @@ type Options struct {
 	DHCP      dhcp.Options
 	IGMP      igmp.Options
 	Guard     guard.Options
+	Device    device.Options
+	Limits    limits.Options
 }
 
 // Unserved returns why a host with these options cannot carry a segment, or nothing if it can.
@@ -55,6 +59,8 @@ type Set struct {
 	Firewall *firewall.Feature
 	Tunnel   *tunnel.Feature
 	Guard    *guard.Feature
+	Device   *device.Feature
+	Limits   *limits.Feature
 }
 
 // Register adds every feature to h. The order is that of their hooks, and of the side bridges.
@@ -73,6 +79,8 @@ func Register(h *wish.Host, o Options) Set {
 	dvr.Register(h)
 	igmp.Register(h, o.IGMP)
 	s.Guard = guard.Register(h, o.Guard)
+	s.Device = device.Register(h, o.Device)
+	s.Limits = limits.Register(h, o.Limits)
 	h.Integration.Layout.CloseHooks()
 	return s
 }

@@ -43,7 +43,8 @@ type veth struct {
 
 func (v veth) add() error {
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU = v.near, v.mtu
+	// It is up from the start: a switch that is waiting for this name writes back the flags that it first saw.
+	attrs.Name, attrs.MTU, attrs.Flags = v.near, v.mtu, net.FlagUp
 	if v.wire != nil {
 		attrs.MasterIndex = v.wire.Attrs().Index
 	}

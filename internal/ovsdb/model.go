@@ -65,6 +65,9 @@ type Interface struct {
 	Type         string            `ovsdb:"type"`
 	OFPort       *int              `ovsdb:"ofport"`
 	Error        *string           `ovsdb:"error"`
+	Index        *int              `ovsdb:"ifindex"`
+	MAC          *string           `ovsdb:"mac_in_use"`
+	AdminState   *string           `ovsdb:"admin_state"`
 	PolicingKbps int               `ovsdb:"ingress_policing_rate"`
 	Options      map[string]string `ovsdb:"options"`
 	OtherConfig  map[string]string `ovsdb:"other_config"`
@@ -109,6 +112,7 @@ func (p *Port) CloneModel() model.Model {
 func (i *Interface) CloneModel() model.Model {
 	c := *i
 	c.OFPort, c.Error = clone(i.OFPort), clone(i.Error)
+	c.Index, c.MAC, c.AdminState = clone(i.Index), clone(i.MAC), clone(i.AdminState)
 	c.Options, c.OtherConfig, c.ExternalIDs = maps.Clone(i.Options), maps.Clone(i.OtherConfig), maps.Clone(i.ExternalIDs)
 	return &c
 }

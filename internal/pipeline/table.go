@@ -22,6 +22,7 @@ const (
 	Classify       Table = 100
 	Source         Table = 101
 	Owned          Table = 103
+	BeforeTracking Table = 109
 	EgressState    Table = 110
 	EgressProfile  Table = 111
 	FromRouter     Table = 117

@@ -110,7 +110,9 @@ func (r *run) stop() records {
 
 func portScope() transport.Scope { return transport.Scope{Kind: transport.PortScope, ID: "p"} }
 
-func groupScope(id string) transport.Scope { return transport.Scope{Kind: transport.GroupScope, ID: id} }
+func groupScope(id string) transport.Scope {
+	return transport.Scope{Kind: transport.GroupScope, ID: id}
+}
 
 func port(groups ...string) transport.Port {
 	return transport.Port{ID: "p", AdminUp: true, PortSecurity: true, Groups: groups, IPs: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}

@@ -13,6 +13,9 @@ type Hooks struct {
 
 	// Device is shown every interface. It returns true for one that cannot be a port, or that it deals with itself.
 	Device []func(v *View, d Device) (taken bool)
+	// Inspect is shown every interface that claims to be a port. If it returns a problem, the port is treated as one
+	// whose device the switch could not open.
+	Inspect []func(v *View, d Device) (problem string)
 	// HostRecord is shown each record of the host's scope.
 	HostRecord []func(v *View, r transport.Record)
 

@@ -70,6 +70,9 @@ func (h *Host) DeviceOf(v *View, port string) (chosen Attachment, rivals []Devic
 		if chosen.Error != "" {
 			chosen.Reason += ": " + chosen.Error
 		}
+	} else if chosen.AdminDown && chosen.IsSystem() {
+		// Its flows stay, since whoever sets it up again may be waiting to hear that the port is wired.
+		chosen.Condition = UpWithout("device " + chosen.Name + " is set down, and carries nothing until it is set up")
 	}
 	return chosen, claims[1:]
 }

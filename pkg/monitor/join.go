@@ -147,7 +147,12 @@ func (j *join) iface(uuid string) (Interface, bool) {
 	if i == nil || p == nil || b == nil {
 		return Interface{}, false
 	}
+	index := value(i.Index, 0)
+	if i.Index != nil && index == 0 {
+		index = -1
+	}
 	return Interface{
+		Index: index, MAC: value(i.MAC, ""), AdminDown: value(i.AdminState, "") == "down",
 		UUID: uuid, Name: i.Name, Type: i.Type, Bridge: b.Name,
 		OFPort: value(i.OFPort, 0), Error: value(i.Error, ""), PolicingKbps: i.PolicingKbps,
 		Options: i.Options, OtherConfig: i.OtherConfig, ExternalIDs: i.ExternalIDs,

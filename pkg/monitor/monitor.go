@@ -131,6 +131,7 @@ func columns(c client.Client) *client.Monitor {
 			&b.McastSnooping, &b.OtherConfig, &b.ExternalIDs),
 		client.WithTable(&p, &p.Name, &p.Interfaces, &p.Tag, &p.Trunks, &p.VLANMode, &p.QoS, &p.OtherConfig),
 		client.WithTable(&i, &i.Name, &i.Type, &i.OFPort, &i.Error, &i.PolicingKbps, &i.Options, &i.OtherConfig,
+			&i.Index, &i.MAC, &i.AdminState,
 			&i.ExternalIDs),
 		client.WithTable(&s, &s.Type, &s.Queues, &s.ExternalIDs),
 		client.WithTable(&q, &q.OtherConfig),

@@ -20,6 +20,11 @@ type Interface struct {
 	// OFPort is zero until ovs-vswitchd assigns one, and -1 if it cannot. Error then says why.
 	OFPort int
 	Error  string
+	// Index is its Linux device's ifindex: zero until ovs-vswitchd has looked, and -1 if there is no such device.
+	Index int
+	// MAC is the device's own address, if it has one, and AdminDown says that the device is set down.
+	MAC       string
+	AdminDown bool
 	// PolicingKbps is the ingress_policing_rate column.
 	PolicingKbps                      int
 	Options, OtherConfig, ExternalIDs map[string]string

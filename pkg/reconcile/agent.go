@@ -33,7 +33,7 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	a.features = feature.Register(a.host, cfg.features())
 	a.guard = &guardService{cfg: cfg.Guard, log: cfg.Log, feature: a.features.Guard, state: "off"}
 	driver := cfg.driver()
-	driver.Services = []drive.Service{a.guard}
+	driver.Services = []drive.Service{a.guard, &deviceService{feature: a.features.Device}, &limitsService{cfg: cfg, feature: a.features.Limits}}
 	a.driver = drive.New(a.host, driver, t)
 	return a, nil
 }

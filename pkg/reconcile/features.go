@@ -7,15 +7,18 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature"
 	"github.com/ovsagentd/ovsagentd/internal/feature/antispoof"
 	"github.com/ovsagentd/ovsagentd/internal/feature/bridge"
+	"github.com/ovsagentd/ovsagentd/internal/feature/device"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
+	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
+	"github.com/ovsagentd/ovsagentd/internal/linkcheck"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
@@ -34,6 +37,8 @@ func (c Config) features() feature.Options {
 		QoS:       qos.Options{Enabled: c.QoS},
 		IGMP:      igmp.Options(c.IGMP),
 		Guard:     guard.Options{Enabled: c.Guard.Enabled},
+		Device:    device.Options{Boot: linkcheck.Boot()},
+		Limits:    limits.Options{FragmentPool: c.hasFragmentPool()},
 	}
 	t := c.Tunnels
 	o.Tunnel = tunnel.Options{

@@ -90,10 +90,6 @@ func TestPortsThatComeAndGoOddlyLeaveNothing(t *testing.T) {
 		labtest.WantReach(t, vm, lab.Ping(s.b))
 
 		labtest.Get(s.h1.Exec("ip", "link", "delete", vm.Device))(t)
-		if s.Lab.Datapath != lab.System {
-			// A userspace datapath keeps the port of a device that is gone. This takes its ofport, as the kernel's does.
-			s.vsctl("set Interface " + vm.Device + " type=gone")
-		}
 		labtest.Eventually(t, func() error { return s.wantUnplugged("ghost") })
 		s.waitWiring(staged)
 		s.h1.WaitInstalled(vm, false)

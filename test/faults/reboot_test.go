@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,7 +24,7 @@ func waitSaved(t *testing.T, h *cloudtest.Host, text string, want bool) {
 	t.Helper()
 	labtest.Eventually(t, func() error {
 		if data, err := os.ReadFile(savedStatePath(h)); err != nil || strings.Contains(string(data), text) != want {
-			return fmt.Errorf("want %q in the saved state: %t; got %v\n%s", text, want, err, data)
+			return errors.Join(fmt.Errorf("want %q in the saved state: %t; got\n%s", text, want, data), err)
 		}
 		return nil
 	})

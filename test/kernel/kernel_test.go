@@ -116,6 +116,28 @@ func TestKernelDatapath(t *testing.T) {
 		}
 	})
 
+	t.Run("each network's zone has a limit, and no other", func(t *testing.T) {
+		labtest.Eventually(t, func() error {
+			limits, err := h1.Appctl("dpctl/ct-get-limits")
+			if strings.Count(limits, "zone=") != len(networks) || !strings.HasPrefix(limits, "default limit=0\n") {
+				return errors.Join(errors.New(limits), err)
+			}
+			return nil
+		})
+	})
+
+	t.Run("a device's name passes only to a device of the same port", func(t *testing.T) {
+		config, _ := c.VMConfig("slow")
+		config.Device = c.VM("slow").Device
+		labtest.Get(h1.Exec("ip", "link", "delete", config.Device))(t)
+		config.Name, config.MAC = "stranger", transport.MAC{2, 0, 0, 0, 0, 9}
+		labtest.Get(h1.AddVM(config))(t)
+		c.WaitState("slow", transport.Waiting, "another device has taken its name")
+		labtest.Get(h1.Exec("ip", "link", "delete", config.Device))(t)
+		successor := c.UnpluggedVM("slow", func(vm *lab.VMConfig) { vm.Name, vm.Device = "successor", config.Device })
+		labtest.WantReach(t, successor, lab.Ping(server))
+	})
+
 	t.Run("a bandwidth limit holds", func(t *testing.T) {
 		labtest.WantReach(t, c.VM("slow"), lab.Ping(server))
 		const frameKbits = 1042 * 8 / 1000.0

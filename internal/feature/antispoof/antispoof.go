@@ -35,7 +35,7 @@ func Register(h *wish.Host, o Options) {
 		Dropped: "anti-spoofing: the port may not use this source address",
 	}, pipeline.Declaration{
 		Table: pipeline.Owned, Name: "Owned", Does: "Has what is always allowed or dropped from an owned address, and starts the egress firewall",
-		Default: pipeline.Drop(), Next: next{claims, requests, pipeline.EgressState, pipeline.EgressProfile, accepted},
+		Default: pipeline.Drop(), Next: next{claims, requests, pipeline.BeforeTracking, pipeline.EgressState, pipeline.EgressProfile, accepted},
 		Dropped: "a port with port security may not act as a DHCP server or a router",
 	}, pipeline.Declaration{
 		Table: claims, Name: "Claims", Does: "Checks the address that an ARP or a neighbour advertisement announces",

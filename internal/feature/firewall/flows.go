@@ -122,7 +122,7 @@ func (s side) fixed() []flows.Flow {
 	for _, f := range match.Families() {
 		all = append(all,
 			s.start.Flow(pipeline.Low+2, f.Is(), pipeline.Stateless.On()).Do(s.profile.Goto()),
-			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.Tracked.Raise(), flows.Track(pipeline.RegVLAN, uint8(s.state))),
+			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.BeforeTracking.Run(), pipeline.Tracked.Raise(), flows.Track(pipeline.RegVLAN, uint8(s.state))),
 			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(flows.Commit(pipeline.RegVLAN, markDenied)))
 	}
 	return all

@@ -57,7 +57,7 @@ func tables() []pipeline.Declaration {
 	out, in := sideOf(transport.Egress), sideOf(transport.Ingress)
 	return slices.Concat(out.tables("Egress", "sender", in), in.tables("Ingress", "receiver", out), []pipeline.Declaration{{
 		Table: pipeline.Ingress, Name: "Ingress", Does: "Has what a port always receives, and starts the ingress firewall",
-		Default: pipeline.Drop(), Next: []pipeline.Table{in.state, in.profile, in.accepted.Table()},
+		Default: pipeline.Drop(), Next: []pipeline.Table{pipeline.BeforeTracking, in.state, in.profile, in.accepted.Table()},
 		Dropped: "the receiver accepts no packet of this kind",
 	}, {
 		Table: pipeline.Commit, Name: "Commit", Does: "Records a connection once every filter on this host has allowed it",

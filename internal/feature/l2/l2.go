@@ -82,6 +82,11 @@ func (f *Feature) reconcileDevice(v *wish.View, d wish.Device) {
 			f.markClosed(v, d) // It used to be a port.
 		}
 	case onIntegration || f.isAncillary(v, d.Bridge):
+		for _, inspect := range f.Hooks.Inspect {
+			if problem := inspect(v, d); problem != "" {
+				d.Number, d.Error = 0, problem
+			}
+		}
 		f.Plugs.Offer(v, d.PortID(), d)
 		f.ports.Keep(v, d.PortID())
 	}

@@ -120,6 +120,9 @@ const anyFragment, laterFragment = 0x1, 0x2
 // Unfragmented matches IP packets that are whole.
 func Unfragmented() flows.Match { return flows.Masked(flows.IPFrag, 0, anyFragment) }
 
+// Fragment matches every fragment of a datagram.
+func Fragment() flows.Match { return flows.Masked(flows.IPFrag, anyFragment, anyFragment) }
+
 // LaterFragment matches every fragment but the first.
 func LaterFragment() flows.Match {
 	return flows.Masked(flows.IPFrag, anyFragment|laterFragment, anyFragment|laterFragment)
