@@ -284,7 +284,7 @@ func TestStatusIsWrittenAgainIntoANewBucket(t *testing.T) {
 	check(t, c.Wait(t.Context(), "a"))
 }
 
-func startCluster(t *testing.T) (nodes []*node, urls string) {
+func startCluster(t testing.TB) (nodes []*node, urls string) {
 	var routes []*url.URL
 	var clients []string
 	for i := range 3 {

@@ -172,11 +172,13 @@ func interceptedWriter(c *cloud, nth int, atBatch func() bool) *natskv.Publisher
 	p := startProxy(c.t, c.node.Addr())
 	nc := must(natsembed.Connect(natsembed.Options{URLs: []string{p.url}}))
 	c.t.Cleanup(nc.Close)
-	const first = "Nats-Expected-Last-Sequence"
+	const first, conditional = "Nats-Batch-Sequence: 1\r", "Nats-Expected-Last-"
 	var tail []byte
+	var inBatches bool // Until then, a condition is that of a single put.
 	p.intercept(func(data []byte) bool {
 		tail = append(tail[max(0, len(tail)-len(first)+1):], data...)
-		if !bytes.Contains(tail, []byte(first)) {
+		inBatches = inBatches || bytes.Contains(tail, []byte("Nats-Batch-Id"))
+		if !bytes.Contains(tail, []byte(first)) && (inBatches || !bytes.Contains(tail, []byte(conditional))) {
 			return true
 		}
 		if nth--; nth != 0 || atBatch() {

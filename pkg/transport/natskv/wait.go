@@ -3,12 +3,9 @@ package natskv
 import (
 	"context"
 	"slices"
-	"time"
-
-	"github.com/nats-io/nats.go"
+	"strings"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
 )
@@ -30,63 +27,67 @@ func (e *NotUpError) Unwrap() error { return e.Err }
 // Wait returns once each port has been seen up and current, as PortState defines it. A port that does not exist yet is
 // waited for. If ctx ends first, the error is a *NotUpError that says why.
 func (p *Publisher) Wait(ctx context.Context, ids ...string) error {
-	refs := portRefs(ids)
-	for _, ref := range refs {
-		if err := p.store.Catalog.CheckRef(ref); err != nil {
-			return err
-		}
-	}
-	hints, stop := p.subscribeToReports(ids)
-	defer stop()
-	var notUp []PortState
-	for pauses := kv.Doubling(time.Millisecond, 250*time.Millisecond, 0); len(refs) > 0; {
-		states, err := p.notUp(ctx, refs)
-		if err != nil && ctx.Err() != nil && notUp != nil {
-			return &NotUpError{notUp, context.Cause(ctx)}
-		}
-		if err != nil || len(states) == 0 {
-			return err
-		}
-		notUp, refs = states, refs[:0]
-		for _, s := range states {
-			refs = append(refs, schema.Ref{Kind: schema.KindPort, ID: s.ID})
-		}
-		select {
-		case <-hints:
-			pauses.Reset()
-		case <-time.After(pauses.NextBackOff()):
-		case <-ctx.Done():
-			return &NotUpError{notUp, context.Cause(ctx)}
-		}
-	}
-	return nil
+	_, err := p.WaitStates(ctx, ids...)
+	return err
 }
 
-func (p *Publisher) notUp(ctx context.Context, refs []schema.Ref) ([]PortState, error) {
-	var states []PortState
-	err := p.store.View(ctx, func(tx *store.Txn, m schema.Marker) (err error) {
-		if err = tx.LoadRecords(ctx, refs); err == nil {
-			states, err = p.portStates(ctx, tx, m, refs)
+// WaitStates is Wait, and returns the states in which it saw the ports, in the order of ids.
+func (p *Publisher) WaitStates(ctx context.Context, ids ...string) ([]PortState, error) {
+	for _, ref := range portRefs(ids) {
+		if err := p.store.Catalog.CheckRef(ref); err != nil {
+			return nil, err
 		}
+	}
+	reports := p.store.Status.Watch(reportFilters(ids))
+	defer reports.Close()
+	seen := map[string]PortState{}
+	var notUp []PortState
+	for waiting := ids; len(waiting) > 0; {
+		states, err := p.statesOf(ctx, portRefs(waiting))
+		if err != nil && ctx.Err() != nil && notUp != nil {
+			return nil, &NotUpError{notUp, context.Cause(ctx)}
+		} else if err != nil {
+			return nil, err
+		}
+		for _, s := range states {
+			seen[s.ID] = s
+		}
+		notUp = slices.DeleteFunc(states, func(s PortState) bool { return s.State == transport.Up && s.Current })
+		waiting = convert(notUp, func(s PortState) string { return s.ID })
+		if len(waiting) > 0 && reports.Await(ctx, concerns(notUp)) != nil {
+			return nil, &NotUpError{notUp, context.Cause(ctx)}
+		}
+	}
+	return convert(ids, func(id string) PortState { return seen[id] }), nil
+}
+
+func (p *Publisher) statesOf(ctx context.Context, refs []schema.Ref) (states []PortState, err error) {
+	err = p.store.ViewOf(ctx, convert(refs, schema.RecordKey), func(tx *store.Txn, m schema.Marker) (err error) {
+		states, err = p.portStates(ctx, tx, m, refs)
 		return err
 	})
-	return slices.DeleteFunc(states, func(s PortState) bool { return s.State == transport.Up && s.Current }), err
+	return states, err
 }
 
-// subscribeToReports signals when a host writes the status of one of the first few ports. That only shortens Wait's pauses, so
-// it needs no consumer and may miss some.
-func (p *Publisher) subscribeToReports(ids []string) (hints <-chan struct{}, stop func()) {
-	const few = 32
-	heard := make(chan struct{}, 1)
-	var subs []*nats.Subscription
-	for _, id := range ids[:min(len(ids), few)] {
-		if sub, err := p.store.Status.Conn.Subscribe(p.store.Status.Subject(schema.PortStatusKey("*", id)), func(*nats.Msg) { kv.Signal(heard) }); err == nil {
-			subs = append(subs, sub)
-		}
+// reportFilters names the keys of the status bucket whose change can bring the ports up. A change of the desired state
+// cannot do so by itself, since the host has to report its revision.
+func reportFilters(ids []string) []string {
+	const few = 64 // The server's cost of making a consumer is quadratic in its filters.
+	if ids = slices.Compact(slices.Sorted(slices.Values(ids))); len(ids) > few {
+		ids = []string{"*"}
 	}
-	return heard, func() {
-		for _, sub := range subs {
-			kv.Unsubscribe(sub)
-		}
+	filters := convert(ids, func(id string) string { return schema.PortStatusKey("*", id) })
+	return append(filters, schema.AgentKey("*"), schema.GroupStatusKey("*", "*"))
+}
+
+// concerns returns a test for the keys that the ports' states depend on: their own, and those of their hosts.
+func concerns(ports []PortState) func(key string) bool {
+	filters := map[string]bool{}
+	for _, s := range ports {
+		filters[schema.PortStatusKey("*", s.ID)], filters[schema.AgentKey(s.Host)], filters[schema.GroupStatusKey(s.Host, "*")] = true, true, true
+	}
+	return func(key string) bool {
+		t := strings.Split(key, ".")
+		return filters[key] || len(t) == 4 && (filters[schema.Key(t[1], "*", t[3])] || filters[schema.Key(t[1], t[2], "*")])
 	}
 }

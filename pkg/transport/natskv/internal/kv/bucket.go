@@ -55,6 +55,8 @@ type Entry struct {
 	Value   []byte
 	Seq     uint64
 	Deleted bool
+	// Batched says that a read found the message to be part of an atomic batch.
+	Batched bool
 	Written time.Time
 }
 

@@ -93,7 +93,7 @@ func statusOf(msg *nats.Msg) string {
 func (b Bucket) entryOf(msg *nats.Msg) Entry {
 	seq := headerUint(msg.Header, "Nats-Sequence")
 	key := strings.Clone(b.keyOf(msg.Header.Get("Nats-Subject"))) // Or it would keep all the headers in memory.
-	e := Entry{Key: key, Value: msg.Data, Seq: seq, Deleted: isTombstone(msg.Header)}
+	e := Entry{Key: key, Value: msg.Data, Seq: seq, Deleted: isTombstone(msg.Header), Batched: msg.Header.Get("Nats-Batch-Id") != ""}
 	e.Written, _ = time.Parse(time.RFC3339Nano, msg.Header.Get("Nats-Time-Stamp")) // Zero reads as long ago.
 	return e
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,7 +19,12 @@ type Write struct {
 	Value []byte
 	// KeepTombstone makes a deletion visible for good, and not only for TombstoneTTL.
 	KeepTombstone bool
+	// Lifetime, if set, is the time after which the server removes the key.
+	Lifetime time.Duration
 }
+
+// errInFlight is the refusal of a condition that cannot be judged until another write has reached the replicas.
+var errInFlight = fmt.Errorf("%w", ErrRaced)
 
 func (b Bucket) message(w Write) *nats.Msg {
 	msg := &nats.Msg{Subject: b.Subject(w.Key), Data: w.Value, Header: nats.Header{}}
@@ -27,32 +33,43 @@ func (b Bucket) message(w Write) *nats.Msg {
 	}
 	if w.Value == nil && !w.KeepTombstone {
 		msg.Header.Set("Nats-TTL", TombstoneTTL.String())
+	} else if w.Lifetime > 0 {
+		msg.Header.Set("Nats-TTL", w.Lifetime.String())
 	}
 	return msg
 }
 
 // Commit stores all of writes or none, and only if nothing was written since seq. It returns the new sequence.
 func (b Bucket) Commit(ctx context.Context, writes []Write, seq uint64) (uint64, error) {
-	id := rand.Text()[:12] // It is stored with every value.
+	if len(writes) == 0 {
+		return seq, nil
+	}
+	msgs := make([]*nats.Msg, len(writes))
 	for i, w := range writes {
-		msg := b.message(w)
-		if i == 0 {
-			msg.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(seq, 10))
-		}
-		if len(writes) == 1 { // A single server stages a batch on disk, which takes milliseconds.
-			return b.store(ctx, msg)
-		}
+		msgs[i] = b.message(w)
+	}
+	msgs[0].Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(seq, 10))
+	return b.storeAll(ctx, msgs)
+}
+
+// storeAll stores one or more messages atomically, and returns the sequence of the last.
+func (b Bucket) storeAll(ctx context.Context, msgs []*nats.Msg) (uint64, error) {
+	last := msgs[len(msgs)-1]
+	if len(msgs) == 1 { // A single server stages a batch on disk, which takes milliseconds.
+		return b.store(ctx, last)
+	}
+	id := rand.Text()[:12] // It is stored with every value.
+	for i, msg := range msgs {
 		msg.Header.Set("Nats-Batch-Id", id)
 		msg.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		if i == len(writes)-1 {
-			msg.Header.Set("Nats-Batch-Commit", "1")
-			return b.store(ctx, msg)
-		}
+	}
+	for _, msg := range msgs[:len(msgs)-1] {
 		if err := b.Conn.PublishMsg(msg); err != nil {
 			return 0, b.explain(ctx, err)
 		}
 	}
-	return seq, nil
+	last.Header.Set("Nats-Batch-Commit", "1")
+	return b.store(ctx, last)
 }
 
 // Replace stores one key, if its latest message is still that of seq.
@@ -66,7 +83,9 @@ func (b Bucket) store(ctx context.Context, msg *nats.Msg) (uint64, error) {
 	const wrongSequenceInFlight, incompleteBatch, tooManyBatches = 10164, 10176, 10210
 	ack, err := request[jetstream.PubAck](ctx, b, msg)
 	switch {
-	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, wrongSequenceInFlight, tooManyBatches):
+	case hasCode(err, wrongSequenceInFlight):
+		return 0, errInFlight
+	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, tooManyBatches):
 		return 0, ErrRaced
 	case hasCode(err, incompleteBatch):
 		return 0, fmt.Errorf("%w: %w", ErrNoAnswer, err)

@@ -112,3 +112,12 @@ func (j *job) pending(ref schema.Ref) (target, bool) {
 	}
 	return target{}, false
 }
+
+// contestedKeys returns the keys for which the job had better wait than race.
+func (j *job) contestedKeys() []string {
+	var keys []string
+	for _, t := range j.targets {
+		keys = append(keys, schema.RecordKey(t.ref))
+	}
+	return keys
+}

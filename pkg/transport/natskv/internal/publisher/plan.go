@@ -57,25 +57,36 @@ func (p planner) plan(ctx context.Context) ([]step, error) {
 	return p.steps(ctx)
 }
 
-// load reads the targets, what they name, what they claim and who holds it, and their dependents.
+// foreseenKeys names the targets, what they name and claim, and the keys that they will have unless they are carried
+// along. For most jobs that is all that has to be read.
+func (p planner) foreseenKeys() []string {
+	keys := map[string]bool{}
+	for _, t := range p.window() {
+		keys[schema.RecordKey(t.ref)] = true
+		for k := range p.followerClaims(t.ref) {
+			keys[k] = true
+		}
+		for _, u := range t.references() {
+			keys[schema.RecordKey(u.To)] = true
+		}
+		if t.want != nil {
+			for _, w := range (schema.Record{Resource: t.want}).Keys() {
+				keys[w.Key] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(keys))
+}
+
+// load adds to the foreseen keys who holds the targets' claims, and their dependents.
 func (p planner) load(ctx context.Context) error {
-	var keys []string
 	holderKinds := map[string]schema.Kind{}
 	for _, t := range p.window() {
-		keys = append(keys, schema.RecordKey(t.ref))
+		p.tx.AssumeKeys(t.ref)
 		maps.Copy(holderKinds, p.followerClaims(t.ref))
-		for _, u := range t.references() {
-			keys = append(keys, schema.RecordKey(u.To))
-		}
 		for _, c := range t.claims() {
 			holderKinds[c.Key] = t.ref.Kind
 		}
-	}
-	for k := range holderKinds {
-		keys = append(keys, k)
-	}
-	if err := p.tx.Load(ctx, keys); err != nil {
-		return err
 	}
 	var holders []schema.Ref
 	for k, kind := range holderKinds {
@@ -86,7 +97,7 @@ func (p planner) load(ctx context.Context) error {
 	if err := p.tx.LoadRecords(ctx, holders); err != nil {
 		return err
 	}
-	keys = nil
+	var keys []string
 	for _, ref := range p.dependents() {
 		keys = append(keys, schema.RecordKey(ref))
 		keys = slices.AppendSeq(keys, maps.Keys(p.followerClaims(ref)))
@@ -132,7 +143,7 @@ func (p planner) checkUnused(ctx context.Context) error {
 		for _, follower := range p.followersOf(t.ref) {
 			users[t.ref] = append(users[t.ref], follower.Ref())
 		}
-		filters = append(filters, schema.UseKey(t.ref, schema.Ref{Kind: "*", ID: "*"}))
+		filters = append(filters, usesOf(t.ref))
 	}
 	uses, err := p.tx.Scan(ctx, filters...)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package publisher turns an apply or a delete into atomic writes. It knows the kinds only by their descriptors.
 //
 // A job holds the targets. A planner reads what they touch, checks them against the store and works out the writes,
-// and a writer commits those if nobody has written in between.
+// and a writer commits those if what was read still holds.
 package publisher
 
 import (
@@ -16,12 +16,11 @@ import (
 // Publisher writes resources. It is safe for concurrent use.
 type Publisher struct {
 	store *store.Store
-	// turn keeps this Publisher's writers from racing each other.
-	turn chan struct{}
+	locks *locks
 }
 
 // New returns a Publisher that writes to s.
-func New(s *store.Store) *Publisher { return &Publisher{store: s, turn: make(chan struct{}, 1)} }
+func New(s *store.Store) *Publisher { return &Publisher{store: s, locks: newLocks()} }
 
 // Action is what was done to a resource. The words are those of natskv.Action.
 type Action string
@@ -68,17 +67,17 @@ func (p *Publisher) Delete(ctx context.Context, refs []schema.Ref, dryRun bool) 
 
 // run plans and stores a job until it is complete. It calls prepare, if given, once the job is known to be valid.
 func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(context.Context) error) ([]Outcome, error) {
-	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	release, err := p.locks.take(ctx, j.contestedKeys())
+	if err != nil {
+		return nil, err
 	}
+	defer release()
 	outcomes := make([]Outcome, len(j.targets))
 	for i, t := range j.targets {
 		outcomes[i].Ref = t.ref
 	}
 	w := writer{store: p.store, job: j, size: len(j.targets), dryRun: dryRun, prepare: prepare}
+	defer w.endTurn(ctx)
 	for finished := false; !finished; finished = dryRun || j.done == len(j.targets) {
 		if err := kv.Retry(ctx, w.advance); err != nil {
 			if j.done > 0 {

@@ -2,12 +2,29 @@ package publisher
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
 )
 
-// writer takes a job forward by optimistic transactions: it reads, plans, and commits if nobody wrote in between.
+const (
+	maxBatchBytes = 4 << 20
+	// lossesBeforeTurn is how often a writer loses the whole bucket to others before it asks them to wait, and
+	// turnLifetime is how long they do if it dies.
+	lossesBeforeTurn = 3
+	turnLifetime     = 2 * time.Second
+)
+
+var errOthersTurn = fmt.Errorf("%w: it has asked the others to wait", kv.ErrRaced)
+
+// writer takes a job forward by optimistic transactions: it reads, plans, and commits if what it read still holds.
+//
+// A plan that fits one batch is conditional on the keys that it read, so that writers of other resources do not disturb
+// it. Any other is conditional on the whole bucket.
 type writer struct {
 	store *store.Store
 	job   *job
@@ -16,60 +33,135 @@ type writer struct {
 	size    int
 	dryRun  bool
 	prepare func(context.Context) error
-	// rereads counts the refusals that were put down to an inconsistent read.
-	rereads int
+	// askLeader makes the next read wait for the leader's sequence, so that it is not doubtful.
+	askLeader bool
+	// rereads counts the refusals that were put down to an inconsistent read, and losses the races for the whole bucket
+	// that were lost in a row.
+	rereads, losses int
+	// turn is the sequence of this writer's request that others wait, or zero.
+	turn uint64
 }
 
 // advance stores some of the job, or returns why it stored none.
 func (w *writer) advance(ctx context.Context) error {
 	const maxRereads, largestRetry = 3, 256
 	j := w.job
-	tx, _, err := w.store.Begin(ctx)
+	p, err := w.read(ctx)
 	if err != nil {
 		return err
 	}
-	end := min(j.done+w.size, len(j.targets))
-	for end < len(j.targets) && j.targets[end].sameBatch {
-		end++
-	}
-	steps, err := planner{j, w.store.Catalog, tx, end}.plan(ctx)
-	if err != nil && tx.Inconsistent && w.rereads < maxRereads {
-		w.rereads++
+	isFirst := j.firstSeen == nil
+	steps, err := p.plan(ctx)
+	// Only a commit can vouch for a doubtful read.
+	distrust := func() error {
+		if w.askLeader = true; isFirst {
+			j.firstSeen = nil
+		}
 		return kv.ErrRaced
 	}
-	if err != nil || w.dryRun {
+	switch {
+	case p.tx.Doubtful && (err != nil || w.dryRun || len(allWrites(steps)) == 0):
+		return distrust()
+	case err != nil && p.tx.Inconsistent && w.rereads < maxRereads:
+		w.rereads++
+		return kv.ErrRaced
+	case err != nil || w.dryRun:
 		return err
 	}
-	if w.prepare != nil {
+	if w.prepare != nil && !p.tx.SetUp {
 		if err := w.prepare(ctx); err != nil {
 			return err
 		}
 		w.prepare = nil
-		if tx.Empty {
+		if p.tx.Empty {
 			return kv.ErrRaced
 		}
 	}
 	before := j.done
-	if err = w.commit(ctx, steps, tx.Seq); err == nil {
+	if err = w.commit(ctx, p, steps); err == nil {
 		w.size *= 2
 		return nil
 	}
 	w.size = max(min(w.size/2, largestRetry), 1)
-	if j.done > before && kv.IsTransient(err) {
+	switch {
+	case j.done > before && kv.IsTransient(err):
 		return nil
+	case p.tx.Doubtful && errors.Is(err, kv.ErrRaced):
+		return distrust()
 	}
 	return err
 }
 
-func (w *writer) commit(ctx context.Context, steps []step, seq uint64) error {
-	const maxBatchBytes = 4 << 20
+// read returns a planner for the next targets, which has all the keys that can be named without the store.
+func (w *writer) read(ctx context.Context) (planner, error) {
+	j := w.job
+	p := planner{job: j, catalog: w.store.Catalog, end: min(j.done+w.size, len(j.targets))}
+	for p.end < len(j.targets) && j.targets[p.end].sameBatch {
+		p.end++
+	}
+	begin := w.store.BeginAtOnce
+	if w.askLeader {
+		begin = w.store.BeginWith
+	}
+	var err error
+	if p.tx, _, err = begin(ctx, append(p.foreseenKeys(), schema.TurnKey)); err != nil {
+		return p, err
+	}
+	if turn := p.tx.Revision(schema.TurnKey); turn != 0 && turn != w.turn && !w.dryRun {
+		return p, errOthersTurn
+	}
+	return p, nil
+}
+
+func allWrites(steps []step) []kv.Write {
+	var writes []kv.Write
+	for _, s := range steps {
+		writes = append(writes, s.writes...)
+	}
+	return writes
+}
+
+func bytesOf(writes []kv.Write) int {
+	var size int
+	for _, w := range writes {
+		size += len(w.Value)
+	}
+	return size
+}
+
+func (w *writer) commit(ctx context.Context, p planner, steps []step) error {
+	writes := allWrites(steps)
+	if len(writes) == 0 {
+		w.job.done = p.end
+		return nil
+	}
+	conditions, enough := p.conditions()
+	if enough && conditions.Messages(writes) <= kv.MaxBatchWrites && bytesOf(writes) < maxBatchBytes {
+		err := w.store.Desired.CommitIf(ctx, writes, conditions)
+		if err == nil {
+			w.job.done = p.end
+		}
+		return err
+	}
+	err := w.commitAlone(ctx, steps, p.tx.Seq)
+	if w.losses++; !errors.Is(err, kv.ErrRaced) {
+		w.losses = 0
+	}
+	if w.losses >= lossesBeforeTurn && p.tx.Revision(schema.TurnKey) == 0 {
+		// Whoever wins the turn, and whether anyone does, the next read tells.
+		turn := kv.Write{Key: schema.TurnKey, Value: []byte("{}"), Lifetime: turnLifetime}
+		w.turn, _ = w.store.Desired.Replace(ctx, turn, p.tx.Entries[schema.TurnKey].Seq)
+	}
+	return err
+}
+
+// commitAlone stores the steps in as many batches as they need, each only if nobody else has written since seq.
+func (w *writer) commitAlone(ctx context.Context, steps []step, seq uint64) error {
 	for len(steps) > 0 {
 		var batch []kv.Write
 		var size, done int
 		for len(steps) > 0 && len(batch)+len(steps[0].writes) <= kv.MaxBatchWrites && size < maxBatchBytes {
-			for _, wr := range steps[0].writes {
-				size += len(wr.Value)
-			}
+			size += bytesOf(steps[0].writes)
 			batch, done, steps = append(batch, steps[0].writes...), steps[0].done, steps[1:]
 		}
 		var err error
@@ -79,4 +171,11 @@ func (w *writer) commit(ctx context.Context, steps []step, seq uint64) error {
 		w.job.done = done
 	}
 	return nil
+}
+
+// endTurn lets other writers go on. If it fails, the turn expires.
+func (w *writer) endTurn(ctx context.Context) {
+	if w.turn != 0 {
+		_, _ = w.store.Desired.Replace(ctx, kv.Write{Key: schema.TurnKey}, w.turn)
+	}
 }

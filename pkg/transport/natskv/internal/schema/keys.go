@@ -13,6 +13,8 @@ const (
 	StatusBucket  = "ovsagentd-status"
 	FormatVersion = 1
 	MarkerKey     = "format"
+	// TurnKey exists while a writer that needs the bucket to itself asks the others to wait.
+	TurnKey = "turn"
 )
 
 // token makes a name one token of a key. Only host and physical network names have dots.
@@ -41,6 +43,9 @@ func RecordKey(r Ref) string { return Key(string(r.Kind), r.ID) }
 func BoundKey(host string, kind Kind, id string) string {
 	return Key("bound", host, string(kind), id)
 }
+
+// IsBoundKey reports whether key is that of a host's copy.
+func IsBoundKey(key string) bool { return strings.HasPrefix(key, "v1.bound.") }
 
 // UseKey is the key which says that user names used.
 func UseKey(used, user Ref) string {

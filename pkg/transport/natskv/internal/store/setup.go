@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -45,9 +44,9 @@ func (s *Store) ensureBucket(ctx context.Context, b kv.Bucket) error {
 	case errors.Is(err, kv.ErrNoStore):
 		err = b.Configure(ctx, "CREATE", s.withNeeds(newBucketConfig(b)))
 	case err != nil:
-	case have.MaxAge != 0 || have.Discard != jetstream.DiscardNew:
+	case discardsOld(have):
 		err = errors.New("it is set to discard old values, which would close ports; remove its TTL or delete it")
-	case !slices.Equal(kv.Encode(have), kv.Encode(s.withNeeds(have))):
+	case !s.isSetUp(info):
 		err = s.update(ctx, b, have)
 	}
 	if err != nil {
@@ -70,6 +69,10 @@ func (s *Store) update(ctx context.Context, b kv.Bucket, have jetstream.StreamCo
 		return b.Configure(ctx, "UPDATE", want)
 	}
 	return err
+}
+
+func discardsOld(c jetstream.StreamConfig) bool {
+	return c.MaxAge != 0 || c.Discard != jetstream.DiscardNew
 }
 
 // newBucketConfig is that of a key-value bucket with a history of one.

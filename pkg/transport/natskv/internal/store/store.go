@@ -4,6 +4,7 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,6 +21,7 @@ type Store struct {
 	Catalog         schema.Catalog
 	Desired, Status kv.Bucket
 	replicas        int
+	surveyed        atomic.Pointer[survey]
 }
 
 // New returns the store behind nc. It contacts nothing. With zero replicas, buckets keep the count that they have.

@@ -21,8 +21,13 @@ type Txn struct {
 	Empty bool
 	// Inconsistent says that a read saw writes after Seq, so that the entries may not fit together.
 	Inconsistent bool
-	Entries      map[string]kv.Entry
-	records      map[schema.Ref]Stored
+	// Doubtful says that a replica answered which may have been behind. Only a conditional commit tells whether it was.
+	Doubtful bool
+	// SetUp says that the buckets were just found to need nothing from Ensure.
+	SetUp   bool
+	Entries map[string]kv.Entry
+	records map[schema.Ref]Stored
+	assumed map[string]bool
 }
 
 // Stored is a decoded record. Its Resource is nil if it is absent, or if Err says that it is unreadable.
@@ -32,7 +37,10 @@ type Stored struct {
 }
 
 func (s *Store) newTxn(b kv.Bucket, seq uint64) *Txn {
-	return &Txn{catalog: s.Catalog, bucket: b, Seq: seq, Entries: map[string]kv.Entry{}, records: map[schema.Ref]Stored{}}
+	return &Txn{
+		catalog: s.Catalog, bucket: b, Seq: seq,
+		Entries: map[string]kv.Entry{}, records: map[schema.Ref]Stored{}, assumed: map[string]bool{},
+	}
 }
 
 // Load reads the keys that it has not read yet. A key may be a wildcard.
@@ -52,6 +60,23 @@ func (tx *Txn) Load(ctx context.Context, keys []string) error {
 	maps.Copy(tx.Entries, s.Entries)
 	return err
 }
+
+// AssumeKeys takes the keys of a loaded record that were not read to be as the record says, if it was stored in an atomic
+// batch. Whoever writes that way keeps them so, and reading them would cost a round trip.
+func (tx *Txn) AssumeKeys(ref schema.Ref) {
+	record, stored := tx.Entries[schema.RecordKey(ref)], tx.Stored(ref)
+	if !record.Batched || stored.Resource == nil {
+		return
+	}
+	for _, w := range stored.Keys() {
+		if _, read := tx.Entries[w.Key]; !read {
+			tx.Entries[w.Key], tx.assumed[w.Key] = kv.Entry{Key: w.Key, Value: w.Value, Seq: record.Seq}, true
+		}
+	}
+}
+
+// IsAssumed reports whether the entry of key comes from AssumeKeys, so that its sequence is not its own.
+func (tx *Txn) IsAssumed(key string) bool { return tx.assumed[key] }
 
 // Scan returns the live entries that match filters, sorted by key.
 func (tx *Txn) Scan(ctx context.Context, filters ...string) ([]kv.Entry, error) {
