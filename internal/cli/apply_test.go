@@ -39,7 +39,7 @@ func TestApplyExample(t *testing.T) {
 	}
 
 	r.pipe("networks: [{id: blue, type: gre, segmentation_id: 7}]", "apply -f -").want(exitOK, "network blue updated")
-	r.run("get networks").want(exitOK, "blue gre 7 - - -", "storage vlan 100 physnet1")
+	r.run("get networks").want(exitOK, "blue gre 7 - 1438 -", "storage vlan 100 physnet1")
 }
 
 func TestApplyStoresNothingIfAnythingIsWrong(t *testing.T) {
@@ -50,12 +50,12 @@ func TestApplyStoresNothingIfAnythingIsWrong(t *testing.T) {
 	const good = "address_groups: [{id: fine}]\n"
 	port := func(fields string) string { return "ports:\n- id: p\n  network: blue\n  " + fields }
 	for input, want := range map[string]string{
-		port("mac: 01:00:5e:00:00:01"):                                      "stdin:5: ports[0].mac: 01:00:5e:00:00:01 is a multicast",
-		port("mac: fa:16:3e:00:00:01"):                                      "stdin:5: ports[0].mac: ",
-		port("mac: fa:16:3e:00:00:09\n  ips:\n  - 10.0.0.9\n  - 10.0.0.12"): "stdin:8: ports[0].ips[1]: ",
-		port("mac: fa:16:3e:00:00:09\n  security_groups: [web, nope]"):      "stdin:6: ports[0].security_groups[1]: ",
-		port("mac: fa:16:3e:00:00:09\n  hots: h1"):                          "stdin:6: ports[0].hots: unknown field; did you mean host?",
-		port("host: h1"): "stdin:3: ports[0].mac: is required",
+		port("mac: 01:00:5e:00:00:01"):                                              "stdin:5: ports[0].mac: 01:00:5e:00:00:01 is a multicast",
+		port("mac: fa:16:3e:00:00:01"):                                              "stdin:5: ports[0].mac: ",
+		port("mac: fa:16:3e:00:00:09\n  ips:\n  - 10.0.0.9\n  - 10.0.0.12"):         "stdin:8: ports[0].ips[1]: ",
+		port("mac: fa:16:3e:00:00:09\n  security_groups: [web, nope]"):              "stdin:6: ports[0].security_groups[1]: ",
+		port("mac: fa:16:3e:00:00:09\n  hots: h1"):                                  "stdin:6: ports[0].hots: unknown field; did you mean host?",
+		port("mac: 00:00:00:00:00:00"):                                              "stdin:5: ports[0].mac: cannot be all zeros",
 		"networks:\n- {id: n, type: vxlan, segmentation_id: 1001}":                  "stdin:3: networks[0].segmentation_id: ",
 		"networks:\n- {id: n, type: vxlan, segmentation_id: 16777216}":              "stdin:3: networks[0].segmentation_id: 16777216 is out of range",
 		"networks:\n- {id: 'a.>', type: local}":                                     `stdin:3: networks[0].id: "a.>" is not safe`,

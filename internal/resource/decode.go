@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"fmt"
 	"iter"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
 // decoder fills natskv's types from nodes, by the names in their JSON tags. The type of a field, not YAML's guess,
@@ -19,7 +22,12 @@ type decoder struct {
 	file   string
 	faults []*yamldoc.Error
 	// fields caches names.
-	fields map[reflect.Type][]string
+	fields map[reflect.Type]structFields
+}
+
+type structFields struct {
+	names   []string
+	indexes [][]int
 }
 
 // full reports whether there are more faults than will be shown.
@@ -31,22 +39,25 @@ func (d *decoder) fail(n *yaml.Node, field, format string, args ...any) {
 	}
 }
 
-// names returns the names of a struct's fields, in their order.
+// names returns the names of a struct's fields, in their order. Those of an embedded struct count as its own.
 func (d *decoder) names(t reflect.Type) []string {
-	if d.fields[t] == nil {
-		for f := range t.Fields() {
-			name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-			d.fields[t] = append(d.fields[t], name)
+	if _, known := d.fields[t]; !known {
+		var fields structFields
+		for _, f := range reflect.VisibleFields(t) {
+			if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+				fields.names, fields.indexes = append(fields.names, name), append(fields.indexes, f.Index)
+			}
 		}
+		d.fields[t] = fields
 	}
-	return d.fields[t]
+	return d.fields[t].names
 }
 
 // field returns the field of struct v that key names.
 func (d *decoder) field(v reflect.Value, key *yaml.Node, parent string) (reflect.Value, bool) {
 	names := d.names(v.Type())
 	if i := slices.Index(names, key.Value); i >= 0 {
-		return v.Field(i), true
+		return v.FieldByIndex(d.fields[v.Type()].indexes[i]), true
 	}
 	if !d.full() {
 		d.fail(key, yamldoc.Field(parent, key.Value), "unknown field; %s", adviseField(key.Value, names))
@@ -79,6 +90,8 @@ func (d *decoder) value(n *yaml.Node, field string, v reflect.Value) {
 		d.value(n, field, v.Elem())
 	case v.Kind() == reflect.Slice:
 		d.list(n, field, v)
+	case v.Type() == reflect.TypeFor[natskv.Labels]():
+		v.Set(reflect.ValueOf(d.labels(n, field)))
 	case isMapping(v.Type()):
 		d.mapping(n, field, v)
 	case n.Kind != yaml.ScalarNode:
@@ -113,7 +126,7 @@ func (d *decoder) mapping(n *yaml.Node, field string, v reflect.Value) {
 	for key, value := range pairs(n) {
 		target, known := d.field(v, key, field)
 		switch {
-		case !known:
+		case !known || d.portField(v, key.Value, value, field):
 		case !isUnset(value):
 			d.value(value, yamldoc.Field(field, key.Value), target)
 		case strings.HasPrefix(key.Value, "remote_") && strings.TrimSpace(value.Value) == "":
@@ -121,6 +134,41 @@ func (d *decoder) mapping(n *yaml.Node, field string, v reflect.Value) {
 			d.fail(key, yamldoc.Field(field, key.Value), "is empty; give a value, or remove the field to match any address")
 		}
 	}
+}
+
+// portField handles the spellings that decide what a port is allocated, and reports whether value was one.
+func (d *decoder) portField(v reflect.Value, key string, value *yaml.Node, parent string) bool {
+	port, isPort := reflect.TypeAssert[*natskv.Port](v.Addr())
+	var mac transport.MAC
+	switch text := strings.TrimSpace(value.Value); {
+	case !isPort:
+		return false
+	case key == "ips" && strings.EqualFold(text, "auto"):
+		port.AutoIPs = true
+	case key == "ips" && value.Kind == yaml.SequenceNode && len(value.Content) == 0:
+		port.IPs = []netip.Addr{}
+	case key == "mac" && !isUnset(value) && mac.UnmarshalText([]byte(text)) == nil && mac.IsZero():
+		d.fail(value, yamldoc.Field(parent, key), "cannot be all zeros; leave it out to have one allocated")
+	default:
+		return false
+	}
+	return true
+}
+
+func (d *decoder) labels(n *yaml.Node, field string) natskv.Labels {
+	if n.Kind != yaml.MappingNode {
+		d.fail(n, field, "is %s; give a mapping such as {app: shop}", describe(n))
+		return natskv.Labels{}
+	}
+	labels := map[string]string{}
+	for key, value := range pairs(n) {
+		var text string
+		if !isUnset(value) {
+			d.value(value, yamldoc.Field(field, key.Value), reflect.ValueOf(&text).Elem())
+		}
+		labels[key.Value] = text
+	}
+	return natskv.NewLabels(labels)
 }
 
 // isMapping reports whether t is written with named fields.

@@ -60,7 +60,7 @@ func (s *Set) Read(file string, r io.Reader) error {
 	if s.origins == nil {
 		s.origins = map[string][]origin{}
 	}
-	d := decoder{file: file, faults: s.faults, fields: map[reflect.Type][]string{}}
+	d := decoder{file: file, faults: s.faults, fields: map[reflect.Type]structFields{}}
 	for _, doc := range docs {
 		s.document(&d, doc)
 	}

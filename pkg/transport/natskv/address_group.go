@@ -11,6 +11,7 @@ import (
 type AddressGroup struct {
 	ID        string   `json:"id"`
 	Addresses []Prefix `json:"addresses,omitempty"`
+	Metadata
 }
 
 const maxAddresses = 10000
@@ -18,11 +19,12 @@ const maxAddresses = 10000
 func addressGroupKind() kind {
 	return &descriptor[AddressGroup]{
 		Descriptor: schema.Descriptor[AddressGroup]{
-			Kind:    schema.Kind(KindAddressGroup),
-			ID:      func(g AddressGroup) string { return g.ID },
-			Check:   checkAddressGroup,
-			Scope:   transport.AddressGroupScope,
-			Records: addressGroupMembers,
+			Kind:       schema.Kind(KindAddressGroup),
+			ID:         func(g AddressGroup) string { return g.ID },
+			Check:      checkAddressGroup,
+			Extensions: []schema.Extension[AddressGroup]{metadataExtension[AddressGroup]()},
+			Scope:      transport.AddressGroupScope,
+			Records:    addressGroupMembers,
 		},
 		list:    func(r *Resources) *[]AddressGroup { return &r.AddressGroups },
 		columns: []string{"ADDRESS GROUP", "ADDRESSES"},

@@ -1,6 +1,7 @@
 package natskv
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -29,6 +30,8 @@ type kind interface {
 	items(*Resources) []schema.Item
 	// collect appends to the kind's list those of all that are of the kind.
 	collect(into *Resources, all []schema.Resource)
+	// filter keeps in the kind's list those that pass, without changing the list that it had.
+	filter(r *Resources, keep func(Ref, Metadata) bool)
 	table(*Resources) Table
 	detailTables(*Resources) []Table
 	defs() []shape.Def
@@ -59,10 +62,27 @@ func (d *descriptor[R]) collect(into *Resources, all []schema.Resource) {
 	}
 }
 
+func (d *descriptor[R]) filter(r *Resources, keep func(Ref, Metadata) bool) {
+	var kept []R
+	for _, value := range *d.list(r) {
+		if keep(Ref{Kind(d.Kind), d.ID(value)}, metadataOf(&value)) {
+			kept = append(kept, value)
+		}
+	}
+	*d.list(r) = kept
+}
+
 func (d *descriptor[R]) table(r *Resources) Table {
 	t := Table{Kind: Kind(d.Kind), Columns: d.columns}
 	for _, value := range *d.list(r) {
 		t.Rows = append(t.Rows, d.row(value))
+	}
+	hasLabels := func(value R) bool { return metadataOf(&value).Labels != Labels{} }
+	if slices.ContainsFunc(*d.list(r), hasLabels) {
+		t.Columns = append(slices.Clone(t.Columns), "LABELS")
+		for i, value := range *d.list(r) {
+			t.Rows[i] = append(t.Rows[i], metadataOf(&value).Labels.String())
+		}
 	}
 	return t
 }

@@ -14,6 +14,8 @@ var (
 	ErrNotFound = schema.ErrNotFound
 	// ErrConflict says that another writer changed a resource that was about to be replaced.
 	ErrConflict = schema.ErrConflict
+	// ErrExhausted says that no address or segmentation id is free for a resource that needs one.
+	ErrExhausted = schema.ErrExhausted
 	// ErrNoStore says that the server has no bucket with this package's format marker. Apply and Init create it.
 	ErrNoStore = kv.ErrNoStore
 	// ErrDamaged says that the store has lost some of what it held. An Apply of all resources with Takeover mends it.

@@ -16,6 +16,7 @@ type Host struct {
 	TunnelIP netip.Addr `json:"tunnel_ip"`
 	// Networks lists the networks that it takes part in, besides those of the ports bound to it.
 	Networks []string `json:"networks,omitempty"`
+	Metadata
 }
 
 const maxHostNetworks = 256
@@ -27,6 +28,7 @@ func hostKind() kind {
 			ID:         func(h Host) string { return h.ID },
 			DottedID:   true,
 			Check:      checkHost,
+			Extensions: []schema.Extension[Host]{metadataExtension[Host]()},
 			References: func(h Host) []schema.Reference { return schema.NamesEach("networks", KindNetwork, h.Networks) },
 			Claims:     tunnelAddressClaims,
 			// It has no scope of its own: its Peer goes into the EndpointsScope of each of its networks.

@@ -22,17 +22,20 @@ func schemaDocuments() []*shape.Document {
 		Root:        reflect.TypeFor[Resources](),
 		Defs:        append(schema.TextShapes(), shape.String[Prefix]("prefix", "A prefix, or one address.", "^[0-9A-Fa-f:.]{2,45}(/[0-9]{1,3})?$")),
 	}
+	resources.Defs = append(resources.Defs, metadataShapes()...)
 	for _, k := range registry() {
 		resources.Defs = append(resources.Defs, k.defs()...)
 	}
 	placement := shape.Fields{"parent_host": shape.Use("name")}
+	port := shape.Fields{"parent_host": shape.Use("name"), "ips": shape.Set(maxPortIPs), "mac": {}}
+	inRecord := shape.Schema{AllOf: []shape.Schema{*shape.Lacks("labels"), *shape.Lacks("description")}}
 	stored := &shape.Document{
 		File: "store.v1.json", Title: "ovsagentd values in NATS, format 1",
 		Description: "Records of the kinds that are not defined here are as in resources.v1.json.",
 		Base:        resources,
 		Defs: append(catalog().ValueShapes(),
-			shape.Of[storedPort]("port", "v1.port.PORT and v1.bound.HOST.port.PORT.", placement),
-			shape.Of[storedTrunk]("trunk", "v1.trunk.TRUNK and v1.bound.HOST.trunk.PARENT.", placement),
+			shape.Of[storedPort]("port", "v1.port.PORT and v1.bound.HOST.port.PORT.", port, *shape.Has("mac"), *shape.Lacks("auto_ips"), inRecord),
+			shape.Of[storedTrunk]("trunk", "v1.trunk.TRUNK and v1.bound.HOST.trunk.PARENT.", placement, inRecord),
 			shape.Of[portAddresses]("port_addresses", "v1.use.network.NETWORK.port.PORT and v1.use.security_group.GROUP.port.PORT.", shape.Fields{
 				"host":                  shape.Use("name").Described("Absent if the port is not bound."),
 				"ips":                   shape.Set(maxPortIPs),
@@ -70,6 +73,9 @@ func TestEveryListOfResourcesHasAKind(t *testing.T) {
 	}
 	var all []schema.Resource
 	for _, item := range r.items() {
+		if !slices.Contains(catalog().ExtensionKeys(item.Ref()), schema.ExtensionKey(item.Ref(), "metadata")) {
+			t.Errorf("a %s would have its labels in its record, or none", item.Ref().Kind)
+		}
 		all, plurals = append(all, item.Resource), append(plurals, Kind(item.Ref().Kind).Plural())
 	}
 	if !slices.Equal(slices.Sorted(slices.Values(lists)), slices.Sorted(slices.Values(plurals))) {

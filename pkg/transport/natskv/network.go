@@ -1,13 +1,14 @@
 package natskv
 
 import (
+	"cmp"
 	"math"
-	"net/netip"
 	"slices"
 	"strconv"
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
@@ -18,34 +19,19 @@ type Network struct {
 	Type transport.NetworkType `json:"type"`
 	// PhysicalNetwork is required for vlan and flat networks.
 	PhysicalNetwork string `json:"physical_network,omitempty"`
-	// SegmentationID is the tunnel key or the VLAN id. Flat and local networks have none.
+	// SegmentationID is the tunnel key or the VLAN id. Flat and local networks have none. For any other, Apply
+	// replaces zero by the stored id, or by a free one.
 	SegmentationID int64 `json:"segmentation_id,omitempty"`
-	MTU            int64 `json:"mtu,omitempty"`
+	// MTU, if zero on a tunnel network, becomes the largest that fits an underlay of 1,500 bytes.
+	MTU int64 `json:"mtu,omitempty"`
 	// QoSPolicy applies to the ports that name none.
 	QoSPolicy string   `json:"qos_policy,omitempty"`
 	Subnets   []Subnet `json:"subnets,omitempty"`
-}
-
-// Subnet is an address range of a Network.
-type Subnet struct {
-	CIDR    Prefix     `json:"cidr"`
-	Gateway netip.Addr `json:"gateway,omitzero"`
-	// DHCP is true if nil.
-	DHCP   *bool        `json:"dhcp,omitempty"`
-	DNS    []netip.Addr `json:"dns,omitempty"`
-	Routes []Route      `json:"routes,omitempty"`
-}
-
-// Route is a static route that DHCP hands out.
-type Route struct {
-	Destination Prefix     `json:"destination"`
-	NextHop     netip.Addr `json:"nexthop"`
+	Metadata
 }
 
 const (
 	maxSubnets = 64
-	maxDNS     = 16
-	maxRoutes  = 32
 	maxVLAN    = 4094
 	maxVNI     = 1<<24 - 1
 	minMTU     = 68
@@ -57,8 +43,14 @@ func networkKind() kind {
 			Kind:       schema.Kind(KindNetwork),
 			ID:         func(n Network) string { return n.ID },
 			Check:      checkNetwork,
+			Extensions: []schema.Extension[Network]{metadataExtension[Network](), addressingExtension()},
 			References: func(n Network) []schema.Reference { return schema.Names("qos_policy", KindQoSPolicy, n.QoSPolicy) },
 			Claims:     segmentClaims,
+			Complete:   completeNetwork,
+			Draws:      networkDraws,
+			OwnPool:    addressPool,
+			Review:     reviewNetwork,
+			Needs:      networkNeeds,
 			Scope:      transport.NetworkScope,
 			Records:    single(toNetwork),
 		},
@@ -69,27 +61,32 @@ func networkKind() kind {
 	}
 }
 
+// maxSegmentationID returns zero for a type that has no ids.
+func maxSegmentationID(t transport.NetworkType) int64 {
+	switch t {
+	case transport.VXLAN, transport.Geneve:
+		return maxVNI
+	case transport.GRE:
+		return math.MaxUint32
+	case transport.VLAN:
+		return maxVLAN
+	default:
+		return 0
+	}
+}
+
 func checkNetwork(c *schema.Checker, n Network) Network {
 	n.Type = lower(n.Type)
-	var maxSegment int64
-	switch n.Type {
-	case transport.VXLAN, transport.Geneve:
-		maxSegment = maxVNI
-	case transport.GRE:
-		maxSegment = math.MaxUint32
-	case transport.VLAN:
-		maxSegment = maxVLAN
-	case transport.Flat, transport.Local:
-	default:
+	maxSegment := maxSegmentationID(n.Type)
+	switch {
+	case maxSegment == 0 && n.Type != transport.Flat && n.Type != transport.Local:
 		c.Fail("type", "%.40q is not a network type; use vxlan, gre, geneve, vlan, flat or local", n.Type)
 		return n
-	}
-	switch {
 	case maxSegment == 0 && n.SegmentationID != 0:
 		c.Fail("segmentation_id", "a %s network has none; remove it", n.Type)
-	case maxSegment != 0 && n.SegmentationID == 0:
+	case maxSegment != 0 && n.SegmentationID == 0 && !c.Declared:
 		c.Fail("segmentation_id", "a %s network needs one from 1 to %d", n.Type, maxSegment)
-	case maxSegment != 0:
+	case n.SegmentationID != 0:
 		c.Between("segmentation_id", n.SegmentationID, 1, maxSegment)
 	}
 	if n.Type == transport.VLAN || n.Type == transport.Flat {
@@ -110,34 +107,9 @@ func checkNetwork(c *schema.Checker, n Network) Network {
 	return n
 }
 
-func checkSubnet(c *schema.Checker, field string, s Subnet) Subnet {
-	s.CIDR = prefixCheck(c)(field+".cidr", s.CIDR)
-	sameFamily := func(field string, a netip.Addr) netip.Addr {
-		if a.IsValid() && s.CIDR.IsValid() && a.Is4() != s.CIDR.Addr().Is4() {
-			c.Fail(field, "%s is not of the IP version of %s", a.WithZone(""), s.CIDR)
-		}
-		return a
-	}
-	if s.Gateway.IsValid() {
-		s.Gateway = sameFamily(field+".gateway", c.Addr(field+".gateway", s.Gateway))
-	}
-	s.DHCP = offOrNil(s.DHCP)
-	s.DNS = schema.Each(c, field+".dns", s.DNS, maxDNS, c.Addr)
-	s.Routes = schema.Each(c, field+".routes", s.Routes, maxRoutes, func(field string, r Route) Route {
-		r.Destination = prefixCheck(c)(field+".destination", r.Destination)
-		sameFamily(field+".destination", r.Destination.Addr())
-		if !r.NextHop.IsUnspecified() { // 0.0.0.0 makes the destination on-link.
-			r.NextHop = c.Addr(field+".nexthop", r.NextHop)
-		}
-		sameFamily(field+".nexthop", r.NextHop)
-		return r
-	})
-	return s
-}
-
 func toNetwork(n Network, at schema.Delivery) transport.Network {
 	out := transport.Network{
-		ID: n.ID, Revision: at.Revision, MTU: narrow[uint16](n.MTU), QoSPolicy: n.QoSPolicy,
+		ID: n.ID, Revision: at.Revision, MTU: narrow[uint16](cmp.Or(n.MTU, tunnelMTU(n.Type))), QoSPolicy: n.QoSPolicy,
 		Segment: transport.Segment{Type: n.Type, PhysicalNetwork: n.PhysicalNetwork, ID: narrow[uint32](n.SegmentationID)},
 	}
 	for _, s := range n.Subnets {
@@ -152,19 +124,16 @@ func toNetwork(n Network, at schema.Delivery) transport.Network {
 
 func segmentClaims(n Network) []schema.Claim {
 	id := strconv.FormatInt(n.SegmentationID, 10)
-	claim := schema.Claim{Field: "segmentation_id"}
+	value := alloc.Number(narrow[uint32](n.SegmentationID))
 	switch {
-	case n.Type.IsTunnel():
-		claim.Key, claim.What = schema.ClaimKey(string(n.Type), id), string(n.Type)+" id "+id
-	case n.Type == transport.VLAN:
-		claim.Key, claim.What = schema.ClaimKey("vlan", n.PhysicalNetwork, id), "VLAN "+id+" on "+n.PhysicalNetwork
 	case n.Type == transport.Flat:
-		claim.Key, claim.What = schema.ClaimKey("flat", n.PhysicalNetwork), "the untagged segment of "+n.PhysicalNetwork
-		claim.Field = "physical_network"
-	default:
+		return []schema.Claim{{Key: schema.ClaimKey("flat", n.PhysicalNetwork), Field: "physical_network", What: "the untagged segment of " + n.PhysicalNetwork}}
+	case n.SegmentationID == 0:
 		return nil
+	case n.Type == transport.VLAN:
+		return []schema.Claim{n.segmentPool().Claim(value, "segmentation_id", "VLAN "+id+" on "+n.PhysicalNetwork)}
 	}
-	return []schema.Claim{claim}
+	return []schema.Claim{n.segmentPool().Claim(value, "segmentation_id", string(n.Type)+" id "+id)}
 }
 
 func networkRow(n Network) []string {
@@ -180,21 +149,19 @@ func networkRow(n Network) []string {
 func networkShapes() []shape.Def {
 	ofType := func(types ...any) *shape.Schema { return shape.Where("type", shape.Enum(types...)) }
 	idUpTo := func(limit int64) *shape.Schema { return shape.Where("segmentation_id", shape.Range(1, limit)) }
-	return []shape.Def{
+	return append([]shape.Def{
 		shape.Of[Network]("network", "One broadcast domain.", shape.Fields{
 			"type":             shape.Enum(transport.VXLAN, transport.GRE, transport.Geneve, transport.VLAN, transport.Flat, transport.Local),
 			"physical_network": shape.Use("name"),
-			"segmentation_id":  shape.Range(1, math.MaxUint32),
-			"mtu":              shape.Range(minMTU, math.MaxUint16),
+			"segmentation_id":  shape.Range(1, math.MaxUint32).Described("Allocated if absent."),
+			"mtu":              shape.Range(minMTU, math.MaxUint16).Described("If absent on a tunnel network, one that fits the tunnel."),
 			"qos_policy":       {Description: "Applies to the ports that name none."},
 			"subnets":          {MaxItems: maxSubnets},
 		},
 			shape.Schema{If: ofType(transport.VLAN, transport.Flat), Then: shape.Has("physical_network"), Else: shape.Lacks("physical_network")},
-			shape.Schema{If: ofType(transport.Flat, transport.Local), Then: shape.Lacks("segmentation_id"), Else: shape.Has("segmentation_id")},
+			shape.Schema{If: ofType(transport.Flat, transport.Local), Then: shape.Lacks("segmentation_id")},
 			shape.Schema{If: ofType(transport.VLAN), Then: idUpTo(maxVLAN)},
 			shape.Schema{If: ofType(transport.VXLAN, transport.Geneve), Then: idUpTo(maxVNI)},
 		),
-		shape.Of[Subnet]("subnet", "An address range of a network.", shape.Fields{"dns": {MaxItems: maxDNS}, "routes": {MaxItems: maxRoutes}}),
-		shape.Of[Route]("route", "A route that DHCP hands out.", nil),
-	}
+	}, subnetShapes()...)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
@@ -16,15 +17,20 @@ type Port struct {
 	ID      string `json:"id"`
 	Network string `json:"network"`
 	// Host is empty for a port that is not bound. A trunk's subport is bound where its parent is, whatever Host says.
-	Host                string        `json:"host,omitempty"`
-	MAC                 transport.MAC `json:"mac"`
-	IPs                 []netip.Addr  `json:"ips,omitempty"`
+	Host string `json:"host,omitempty"`
+	// MAC, if zero, is allocated by Apply. If IPs is nil too, that implies AutoIPs.
+	MAC transport.MAC `json:"mac,omitzero"`
+	IPs []netip.Addr  `json:"ips,omitzero"`
+	// AutoIPs makes Apply fill IPs with an address of each family that the network has, or with those that are stored.
+	// It is not stored itself. A file says it as "ips: auto".
+	AutoIPs             bool          `json:"auto_ips,omitempty"`
 	SecurityGroups      []string      `json:"security_groups,omitempty"`
 	AllowedAddressPairs []AddressPair `json:"allowed_address_pairs,omitempty"`
 	// PortSecurity and AdminUp are true if nil.
 	PortSecurity *bool  `json:"port_security,omitempty"`
 	AdminUp      *bool  `json:"admin_up,omitempty"`
 	QoSPolicy    string `json:"qos_policy,omitempty"`
+	Metadata
 }
 
 // AddressPair is a further source that a port may use. A zero MAC means the port's own.
@@ -53,8 +59,12 @@ func portKind() kind {
 			Kind:       schema.Kind(KindPort),
 			ID:         func(p Port) string { return p.ID },
 			Check:      checkPort,
+			Extensions: []schema.Extension[Port]{metadataExtension[Port]()},
 			References: portReferences,
 			Claims:     addressClaims,
+			Complete:   completePort,
+			Draws:      portDraws,
+			Review:     reviewPort,
 			Shares:     portShares(),
 			Binding: &schema.Binding[Port]{
 				Host:   func(p Port) string { return p.Host },
@@ -78,8 +88,13 @@ func checkPort(c *schema.Checker, p Port) Port {
 	if p.Host != "" {
 		c.Name("host", p.Host)
 	}
-	if p.MAC.IsZero() {
+	switch p.AutoIPs = p.AutoIPs || p.MAC.IsZero() && p.IPs == nil; {
+	case p.MAC.IsZero() && !c.Declared:
 		c.Fail("mac", "is required and cannot be all zeros")
+	case p.AutoIPs && !c.Declared:
+		c.Fail("auto_ips", "is only for apply, which stores the addresses in its place")
+	case p.AutoIPs && len(p.IPs) > 0:
+		c.Fail("ips", "are both given and to be allocated; choose one")
 	}
 	c.UnicastMAC("mac", p.MAC)
 	p.IPs = schema.Distinct(c, "ips", schema.Each(c, "ips", p.IPs, maxPortIPs, c.Addr))
@@ -115,10 +130,12 @@ func portReferences(p Port) []schema.Reference {
 
 func addressClaims(p Port) []schema.Claim {
 	on := " on network " + p.Network
-	all := []schema.Claim{{Key: schema.ClaimKey("mac", p.Network, hex.EncodeToString(p.MAC[:])), Field: "mac", What: p.MAC.String() + on}}
+	var all []schema.Claim
+	if !p.MAC.IsZero() {
+		all = append(all, schema.Claim{Key: schema.ClaimKey("mac", p.Network, hex.EncodeToString(p.MAC[:])), Field: "mac", What: p.MAC.String() + on})
+	}
 	for i, ip := range p.IPs {
-		key := schema.ClaimKey("ip", p.Network, hex.EncodeToString(ip.AsSlice()))
-		all = append(all, schema.Claim{Key: key, Field: schema.Element("ips", i), What: ip.String() + on})
+		all = append(all, addressPool(p.Network).Claim(alloc.Address(ip), schema.Element("ips", i), ip.String()+on))
 	}
 	return all
 }
@@ -135,7 +152,9 @@ func portShapes() []shape.Def {
 	return []shape.Def{
 		shape.Of[Port]("port", "A virtual NIC. Its id is the external_ids:iface-id of its Interface.", shape.Fields{
 			"host":                  shape.Use("name").Described("Absent if the port is not bound."),
-			"ips":                   shape.Set(maxPortIPs),
+			"ips":                   {AnyOf: []shape.Schema{shape.Enum("auto"), shape.ListOf("address", maxPortIPs)}},
+			"mac":                   {Description: "Allocated if absent, and then so are the addresses, unless ips is given."},
+			"auto_ips":              {Description: "The same as ips: auto."},
 			"security_groups":       shape.Set(maxPortGroups),
 			"allowed_address_pairs": {MaxItems: maxAddressPairs},
 			"port_security":         {Description: "With it on, a port in no group is allowed nothing."},

@@ -63,6 +63,9 @@ type ApplyOptions struct {
 	// IfRevisions makes Apply fail with ErrConflict unless these resources, which must be among those applied, are
 	// still at the revisions that a Listing gave. Zero means that the resource must not exist.
 	IfRevisions map[Ref]uint64
+	// Prune, unless it is the zero value, also deletes the stored resources that it matches and that are not among those
+	// applied. What they held can be taken in the same Apply.
+	Prune Selector
 }
 
 // DeleteOptions modifies Delete.
@@ -74,30 +77,78 @@ type DeleteOptions struct {
 // Apply creates or replaces the resources of r and leaves all others. It checks all of them, against the store too,
 // before it writes any, and refuses with a *ValidationError. It creates the store if there is none.
 //
+// A port without a MAC, or with AutoIPs, and a network without a segmentation id keep what is stored for them, or are
+// given free values. If there are none the error wraps ErrExhausted.
+//
 // Up to 1,000 keys, about 150 ports, are written atomically. A larger set is written in such batches, each of which
 // leaves the store valid; if Apply is cut short, calling it again completes it. If another writer changes one of the
 // resources meanwhile, Apply stops with ErrConflict.
 func (p *Publisher) Apply(ctx context.Context, r Resources, opts ApplyOptions) ([]Change, error) {
+	applied, err := p.Submit(ctx, r, opts)
+	return applied.Changes, err
+}
+
+// Applied is all that Submit has to tell.
+type Applied struct {
+	Changes []Change
+	// Resources has the applied resources as they are stored, with what was allocated. A dry run reserves none of that.
+	Resources Resources
+	// Replaced has the resources that were stored in their place, and those that were deleted.
+	Replaced Resources
+	// Warnings has up to 100 things that are allowed but probably not meant, and hosts that are too old for a resource.
+	Warnings []FieldError
+}
+
+// Submit is Apply with a fuller result.
+func (p *Publisher) Submit(ctx context.Context, r Resources, opts ApplyOptions) (Applied, error) {
 	if opts.Takeover && !opts.DryRun {
 		if err := p.store.Salvage(ctx); err != nil {
-			return nil, err
+			return Applied{}, err
 		}
 	}
-	ifRevisions := map[schema.Ref]uint64{}
+	req := publisher.Request{Apply: r.items(), DryRun: opts.DryRun, CreateStore: true, IfRevisions: map[schema.Ref]uint64{}}
 	for ref, revision := range opts.IfRevisions {
-		ifRevisions[ref.internal()] = revision
+		req.IfRevisions[ref.internal()] = revision
 	}
-	outcomes, err := p.writes.Apply(ctx, r.items(), ifRevisions, opts.DryRun)
-	if err == nil && opts.Takeover && !opts.DryRun {
+	if opts.Prune != (Selector{}) {
+		if err := p.addPruned(ctx, &req, opts.Prune); err != nil {
+			return Applied{}, err
+		}
+	}
+	result, err := p.writes.Do(ctx, req)
+	if err != nil {
+		return Applied{}, publicError(err)
+	}
+	if opts.Takeover && !opts.DryRun {
 		err = p.store.TakeOver(ctx)
 	}
-	return convert(outcomes, publicChange), publicError(err)
+	return Applied{
+		Changes:   convert(result.Outcomes, publicChange),
+		Resources: resourcesOf(convert(result.Outcomes, func(o publisher.Outcome) schema.Resource { return o.After })),
+		Replaced:  resourcesOf(convert(result.Outcomes, func(o publisher.Outcome) schema.Resource { return o.Before })),
+		Warnings:  convert(result.Warnings, publicFieldError),
+	}, err
+}
+
+// addPruned adds the deletion of what the selector matches and the request lacks, as long as it stays as it was seen.
+func (p *Publisher) addPruned(ctx context.Context, req *publisher.Request, selector Selector) error {
+	stored, err := p.List(ctx)
+	kept := map[schema.Ref]bool{}
+	for _, it := range req.Apply {
+		kept[it.Ref()] = true
+	}
+	for _, ref := range stored.Select(selector).Refs() {
+		if !kept[ref.internal()] {
+			req.Delete, req.IfRevisions[ref.internal()] = append(req.Delete, ref.internal()), stored.Revisions[ref]
+		}
+	}
+	return err
 }
 
 // Delete removes resources. If one is named by a resource that stays, it removes none and returns an *InUseError.
 func (p *Publisher) Delete(ctx context.Context, refs []Ref, opts DeleteOptions) ([]Change, error) {
-	outcomes, err := p.writes.Delete(ctx, convert(refs, Ref.internal), opts.DryRun)
-	return convert(outcomes, publicChange), publicError(err)
+	result, err := p.writes.Do(ctx, publisher.Request{Delete: convert(refs, Ref.internal), DryRun: opts.DryRun})
+	return convert(result.Outcomes, publicChange), publicError(err)
 }
 
 func publicChange(o publisher.Outcome) Change { return Change{publicRef(o.Ref), Action(o.Action)} }

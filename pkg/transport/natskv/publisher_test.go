@@ -29,6 +29,7 @@ func TestBadResourcesAreRefusedWhole(t *testing.T) {
 		return `'ports': [{'id': 'x', 'network': 'blue', 'mac': 'fa:16:3e:00:00:10', ` + fields + `}]`
 	}
 	network := func(fields string) string { return `'networks': [{'id': 'x', ` + fields + `}]` }
+	subnet := func(fields string) string { return network(`'type': 'local', 'subnets': [{'cidr': ` + fields + `}]`) }
 	rule := func(fields string) string {
 		return `'security_groups': [{'id': 'x', 'rules': [{'direction': 'egress'}, {'direction': 'ingress', ` + fields + `}]}]`
 	}
@@ -41,7 +42,11 @@ func TestBadResourcesAreRefusedWhole(t *testing.T) {
 		{port(`'security_groups': ['web', 'web']`), "ports[0].security_groups[1]", "twice"},
 		{port(`'qos_policy': 'q'`), "ports[0].qos_policy", "does not exist"},
 		{port(`'mac': '01:00:5e:00:00:01'`), "ports[0].mac", "multicast"},
-		{port(`'mac': '00:00:00:00:00:00'`), "ports[0].mac", "required"},
+		{port(`'auto_ips': true, 'ips': ['10.0.0.9']`), "ports[0].ips", "choose one"},
+		{port(`'labels': {'a b': 'c'}`), "ports[0].labels", "is no key"},
+		{port(`'labels': {'a': '\u001b[2J'}`), "ports[0].labels.a", "control character"},
+		{port(`'labels': {'a': '` + strings.Repeat("é", 254) + `'}`), "ports[0].labels.a", "the limit is 253"},
+		{port(`'description': '` + strings.Repeat("x", 1025) + `'`), "ports[0].description", "the limit is 1024"},
 		{port(`'mac': 'fa:16:3e:00:00:01'`), "ports[0].mac", "already used by port a"},
 		{port(`'ips': ['10.0.0.9', '::ffff:10.0.0.2']`), "ports[0].ips[1]", "already used by port b"},
 		{port(`'ips': ['224.0.0.1']`), "ports[0].ips[0]", "not a unicast"},
@@ -51,7 +56,11 @@ func TestBadResourcesAreRefusedWhole(t *testing.T) {
 		{port(`'host': 'h'}, {'id': 'y', 'network': 'blue', 'mac': 'fa:16:3e:00:00:10'`), "ports[1].mac", "already used by port x"},
 		{port(`'host': 'h'}, {'id': 'x', 'network': 'blue', 'mac': 'fa:16:3e:00:00:11'`), "ports[1].id", "declared twice"},
 		{network(`'type': 'mpls'`), "networks[0].type", "use vxlan"},
-		{network(`'type': 'vxlan'`), "networks[0].segmentation_id", "needs one"},
+		{subnet(`'10.0.0.0/24', 'allocation': [{'first': '10.0.0.9', 'last': '10.0.1.9'}]`), "networks[0].subnets[0].allocation[0].last", "outside"},
+		{subnet(`'10.0.0.0/24', 'allocation': [{'first': '10.0.0.9', 'last': '10.0.0.8'}]`), "networks[0].subnets[0].allocation[0].last", "before"},
+		{subnet(`'10.0.0.0/24', 'ipv6_mode': 'slaac'`), "networks[0].subnets[0].ipv6_mode", "IPv4 subnet"},
+		{subnet(`'fd00::/80', 'ipv6_mode': 'slaac'`), "networks[0].subnets[0].ipv6_mode", "needs a /64"},
+		{subnet(`'fd00::/64', 'ipv6_mode': 'auto'`), "networks[0].subnets[0].ipv6_mode", "not a mode"},
 		{network(`'type': 'vxlan', 'segmentation_id': 1001`), "networks[0].segmentation_id", "already used by network blue"},
 		{network(`'type': 'geneve', 'segmentation_id': 16777216`), "networks[0].segmentation_id", "out of range"},
 		{network(`'type': 'vlan', 'physical_network': 'p', 'segmentation_id': 4095`), "networks[0].segmentation_id", "1 to 4094"},

@@ -26,6 +26,7 @@ type QoSPolicy struct {
 	MinEgressKbps int64 `json:"min_egress_kbps,omitempty"`
 	// DSCP marks egress IP packets. Nil leaves them as they are.
 	DSCP *int64 `json:"dscp,omitempty"`
+	Metadata
 }
 
 const maxDSCP = 63
@@ -33,11 +34,12 @@ const maxDSCP = 63
 func qosPolicyKind() kind {
 	return &descriptor[QoSPolicy]{
 		Descriptor: schema.Descriptor[QoSPolicy]{
-			Kind:    schema.Kind(KindQoSPolicy),
-			ID:      func(q QoSPolicy) string { return q.ID },
-			Check:   checkQoSPolicy,
-			Scope:   transport.QoSScope,
-			Records: single(toQoSPolicy),
+			Kind:       schema.Kind(KindQoSPolicy),
+			ID:         func(q QoSPolicy) string { return q.ID },
+			Check:      checkQoSPolicy,
+			Extensions: []schema.Extension[QoSPolicy]{metadataExtension[QoSPolicy]()},
+			Scope:      transport.QoSScope,
+			Records:    single(toQoSPolicy),
 		},
 		list:    func(r *Resources) *[]QoSPolicy { return &r.QoSPolicies },
 		columns: []string{"QOS POLICY", "EGRESS", "INGRESS", "MIN EGRESS", "DSCP"},

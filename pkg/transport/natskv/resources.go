@@ -86,6 +86,20 @@ func (r Resources) Refs() []Ref {
 	return convert(r.items(), func(it schema.Item) Ref { return publicRef(it.Ref()) })
 }
 
+// Filter returns the resources of r that pass.
+func (r Resources) Filter(keep func(Ref, Metadata) bool) Resources {
+	for _, k := range registry() {
+		k.filter(&r, keep)
+	}
+	return r
+}
+
+// Select returns the resources of r whose labels match.
+func (r Resources) Select(s Selector) Resources {
+	terms := s.terms()
+	return r.Filter(func(_ Ref, m Metadata) bool { return matchesAll(terms, m.Labels) })
+}
+
 // items flattens r in the order of Kinds.
 func (r Resources) items() []schema.Item {
 	var all []schema.Item

@@ -15,6 +15,7 @@ type SecurityGroup struct {
 	// Stateful is true if nil.
 	Stateful *bool  `json:"stateful,omitempty"`
 	Rules    []Rule `json:"rules,omitempty"`
+	Metadata
 }
 
 const (
@@ -29,6 +30,7 @@ func securityGroupKind() kind {
 			Kind:       schema.Kind(KindSecurityGroup),
 			ID:         func(g SecurityGroup) string { return g.ID },
 			Check:      checkSecurityGroup,
+			Extensions: []schema.Extension[SecurityGroup]{metadataExtension[SecurityGroup]()},
 			References: remoteReferences,
 			Scope:      transport.GroupScope,
 			Records:    single(toGroup),

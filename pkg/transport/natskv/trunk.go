@@ -14,6 +14,7 @@ type Trunk struct {
 	ID       string    `json:"id"`
 	Port     string    `json:"port"`
 	Subports []Subport `json:"subports,omitempty"`
+	Metadata
 }
 
 // Subport is one tagged port of a Trunk.
@@ -38,6 +39,7 @@ func trunkKind() kind {
 			Kind:       schema.Kind(KindTrunk),
 			ID:         func(t Trunk) string { return t.ID },
 			Check:      checkTrunk,
+			Extensions: []schema.Extension[Trunk]{metadataExtension[Trunk]()},
 			References: trunkReferences,
 			Binding: &schema.Binding[Trunk]{
 				Follows: schema.Kind(KindPort),

@@ -10,13 +10,18 @@ import (
 // conditions returns what must not have changed for the plan to hold: every key that was read, but for those that only
 // change together with a record which is among them. It reports false if the plan rests on a search that conditions on
 // keys cannot vouch for.
-func (p planner) conditions() (kv.Conditions, bool) {
+func (p planner) conditions(writes []kv.Write) (kv.Conditions, bool) {
 	conditions, lastUse := kv.Conditions{}, map[schema.Ref]uint64{}
 	for k, e := range p.tx.Entries {
 		if used, _, isUse := schema.ParseUseKey(k); isUse {
 			lastUse[used] = max(lastUse[used], e.Seq)
-		} else if !schema.IsBoundKey(k) && !p.tx.IsAssumed(k) && strings.HasPrefix(k, schema.Key()) {
+		} else if !schema.IsBoundKey(k) && !schema.IsExtensionKey(k) && !p.tx.IsAssumed(k) && strings.HasPrefix(k, schema.Key()) {
 			conditions[k] = e.Seq
+		}
+	}
+	for _, w := range writes {
+		if !strings.HasPrefix(w.Key, schema.Key()) { // A pool's history matters only to a plan that changes it.
+			conditions[w.Key] = p.tx.Entries[w.Key].Seq
 		}
 	}
 	for _, t := range p.window() {

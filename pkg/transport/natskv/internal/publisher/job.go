@@ -1,6 +1,7 @@
 package publisher
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
@@ -8,8 +9,9 @@ import (
 
 // target is one resource that a job sets, or deletes if want is nil.
 type target struct {
-	ref  schema.Ref
-	want schema.Resource
+	ref schema.Ref
+	// declared is what the caller gave, and want is that as the latest plan completed it.
+	declared, want schema.Resource
 	// index is its place in the caller's list of its kind.
 	index int
 	// sameBatch says that it shares a batch with the target before it, because a claim passes between them.
@@ -23,6 +25,14 @@ func (t target) references() []schema.Reference {
 	return t.want.References()
 }
 
+// draws returns the pools that want has yet to draw from.
+func (t target) draws() []schema.Pool {
+	if t.want == nil {
+		return nil
+	}
+	return t.want.Draws()
+}
+
 func (t target) claims() []schema.Claim {
 	if t.want == nil {
 		return nil
@@ -30,22 +40,20 @@ func (t target) claims() []schema.Claim {
 	return t.want.Claims()
 }
 
-// content returns a resource as JSON, without a placement.
-func content(res schema.Resource) []byte { return schema.Record{Resource: res}.Encode() }
-
 // job is one Apply or Delete. Its targets are ordered so that any prefix of them leaves a safe store.
 type job struct {
 	targets []target
 	// done counts the targets that are stored.
 	done     int
 	position map[schema.Ref]int
-	// claimants says which target makes each claim.
+	// claimants says which target declares each claim.
 	claimants   map[string]schema.Ref
 	ifRevisions map[schema.Ref]uint64
-	// firstSeen and actions are what the first plan saw and decided. A later plan that sees something else has met
+	// firstSeen, outcomes and warnings are what the first plan saw and decided. A later plan that sees something else has met
 	// another writer.
 	firstSeen map[schema.Ref][]byte
-	actions   map[schema.Ref]Action
+	outcomes  map[schema.Ref]Outcome
+	warnings  []schema.FieldError
 }
 
 func newJob() *job { return &job{position: map[schema.Ref]int{}, claimants: map[string]schema.Ref{}} }
@@ -58,7 +66,7 @@ func (j *job) add(t target) {
 // newApply checks all that can be told without the store.
 func newApply(items []schema.Item) (*job, error) {
 	j := newJob()
-	var c schema.Checker
+	c := schema.Checker{Declared: true}
 	for _, it := range items {
 		before := len(c.Faults)
 		res := c.Canonical(it)
@@ -73,7 +81,7 @@ func newApply(items []schema.Item) (*job, error) {
 			continue
 		}
 		const placementBytes = 1 << 10
-		if size := len(content(res)); size > schema.MaxRecordBytes-placementBytes {
+		if size := len(res.JSON()); size > schema.MaxRecordBytes-placementBytes {
 			c.Fail("", "takes %d bytes as JSON; the limit is %d, so split it", size, schema.MaxRecordBytes-placementBytes)
 		}
 		for _, cl := range res.Claims() {
@@ -83,26 +91,28 @@ func newApply(items []schema.Item) (*job, error) {
 				j.claimants[cl.Key] = res.Ref()
 			}
 		}
-		j.add(target{ref: res.Ref(), want: res, index: it.Index})
+		j.add(target{ref: res.Ref(), declared: res, want: res, index: it.Index})
 	}
 	return j, c.Err()
 }
 
 const causeTaken = "%s is already used by %s"
 
-func newDelete(catalog schema.Catalog, refs []schema.Ref) (*job, error) {
+// addDeletions appends the removal of refs, each before what it can name.
+func (j *job) addDeletions(catalog schema.Catalog, refs []schema.Ref) error {
 	refs = slices.Clone(refs)
 	slices.SortStableFunc(refs, func(a, b schema.Ref) int { return catalog.Index(b.Kind) - catalog.Index(a.Kind) })
-	j := newJob()
 	for _, ref := range refs {
 		if err := catalog.CheckRef(ref); err != nil {
-			return nil, err
+			return err
 		}
-		if _, twice := j.position[ref]; !twice {
+		if t, twice := j.pending(ref); !twice {
 			j.add(target{ref: ref})
+		} else if t.want != nil {
+			return fmt.Errorf("%s is both to be applied and to be deleted", ref)
 		}
 	}
-	return j, nil
+	return nil
 }
 
 // pending returns the target for ref, unless it is stored already.
@@ -118,6 +128,11 @@ func (j *job) contestedKeys() []string {
 	var keys []string
 	for _, t := range j.targets {
 		keys = append(keys, schema.RecordKey(t.ref))
+		if t.declared != nil {
+			for _, pool := range t.declared.Draws() {
+				keys = append(keys, pool.Key())
+			}
+		}
 	}
 	return keys
 }

@@ -24,6 +24,16 @@ type planner struct {
 	catalog schema.Catalog
 	tx      *store.Txn
 	end     int
+	*draft
+}
+
+// draft is what one plan has decided so far. None of it outlives a lost race.
+type draft struct {
+	// mayGuess allows taking a new value's claim to be unwritten, which saves a read. guessed says that the plan has.
+	mayGuess, guessed bool
+	pools             map[schema.Pool]*pool
+	// allocated has the claims on the values that were drawn from pools.
+	allocated map[string]bool
 }
 
 func (p planner) window() []target { return p.targets[p.done:p.end] }
@@ -42,6 +52,9 @@ func (p planner) final(ref schema.Ref) schema.Resource {
 }
 
 func (p planner) plan(ctx context.Context) ([]step, error) {
+	if err := p.complete(ctx); err != nil {
+		return nil, err
+	}
 	if err := p.load(ctx); err != nil {
 		return nil, err
 	}
@@ -54,35 +67,45 @@ func (p planner) plan(ctx context.Context) ([]step, error) {
 	if err := p.checkAgainstStore(); err != nil {
 		return nil, err
 	}
+	if p.firstSeen == nil {
+		var err error
+		if p.warnings, err = p.review(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return p.steps(ctx)
 }
 
 // foreseenKeys names the targets, what they name and claim, and the keys that they will have unless they are carried
 // along. For most jobs that is all that has to be read.
 func (p planner) foreseenKeys() []string {
-	keys := map[string]bool{}
+	var keys []string
 	for _, t := range p.window() {
-		keys[schema.RecordKey(t.ref)] = true
-		for k := range p.followerClaims(t.ref) {
-			keys[k] = true
+		keys = slices.AppendSeq(append(keys, p.catalog.ResourceKeys(t.ref)...), maps.Keys(p.followerClaims(t.ref)))
+		if t.declared == nil {
+			continue
 		}
-		for _, u := range t.references() {
-			keys[schema.RecordKey(u.To)] = true
-		}
-		if t.want != nil {
-			for _, w := range (schema.Record{Resource: t.want}).Keys() {
-				keys[w.Key] = true
+		for _, u := range t.declared.References() {
+			keys = append(keys, p.catalog.ResourceKeys(u.To)...)
+			if used, _ := p.catalog.Lookup(u.To.Kind); used.OwnPool != nil { // The target may give a value back to it.
+				keys = append(keys, used.OwnPool(u.To.ID).Key())
 			}
 		}
+		for _, w := range (schema.Record{Resource: t.declared}).Keys() {
+			keys = append(keys, w.Key)
+		}
+		for _, pool := range t.declared.Draws() {
+			keys = append(keys, pool.Key())
+		}
 	}
-	return slices.Collect(maps.Keys(keys))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // load adds to the foreseen keys who holds the targets' claims, and their dependents.
 func (p planner) load(ctx context.Context) error {
 	holderKinds := map[string]schema.Kind{}
 	for _, t := range p.window() {
-		p.tx.AssumeKeys(t.ref)
 		maps.Copy(holderKinds, p.followerClaims(t.ref))
 		for _, c := range t.claims() {
 			holderKinds[c.Key] = t.ref.Kind
@@ -99,7 +122,7 @@ func (p planner) load(ctx context.Context) error {
 	}
 	var keys []string
 	for _, ref := range p.dependents() {
-		keys = append(keys, schema.RecordKey(ref))
+		keys = append(keys, p.catalog.ResourceKeys(ref)...)
 		keys = slices.AppendSeq(keys, maps.Keys(p.followerClaims(ref)))
 	}
 	return p.tx.Load(ctx, keys)
@@ -108,7 +131,7 @@ func (p planner) load(ctx context.Context) error {
 // storedContent is a stored resource without its placement, which the job itself may have changed.
 func (p planner) storedContent(ref schema.Ref) []byte {
 	if res := p.tx.Stored(ref).Resource; res != nil {
-		return content(res)
+		return res.JSON()
 	}
 	return p.tx.Entries[schema.RecordKey(ref)].Value
 }
@@ -122,7 +145,7 @@ func (p planner) checkUnchanged() error {
 		} else if now := p.storedContent(t.ref); !bytes.Equal(now, p.firstSeen[t.ref]) {
 			changed = p.tx.Has(t.ref)
 			if t.want != nil {
-				changed = !bytes.Equal(now, content(t.want))
+				changed = !bytes.Equal(now, t.want.JSON())
 			}
 		}
 		if changed {
@@ -170,13 +193,22 @@ func (p planner) checkAgainstStore() error {
 	for _, t := range p.window() {
 		c.At(t.ref, t.index)
 		for _, u := range t.references() {
-			if _, declared := p.pending(u.To); !declared && !p.tx.Has(u.To) {
+			if used, pending := p.pending(u.To); pending && used.want == nil {
+				c.Fail(u.Field, "%s is being deleted; declare it here too", u.To)
+			} else if !pending && !p.tx.Has(u.To) {
 				c.Fail(u.Field, "%s does not exist; declare it here or apply it first", u.To)
 			}
 		}
+		if len(t.draws()) > 0 && len(c.Faults) == 0 {
+			c.Fail("", "needs values from a resource that cannot be read; apply that again")
+		}
 		for _, cl := range t.claims() {
 			holder, held := p.tx.Holder(t.ref.Kind, cl.Key)
-			switch {
+			switch claimant, declared := p.claimants[cl.Key]; {
+			case declared && claimant != t.ref: // The target keeps a value that its declaration does not show.
+				c.At(claimant, p.targets[p.position[claimant]].index)
+				c.Fail("", causeTaken, cl.What, t.ref)
+				c.At(t.ref, t.index)
 			case !held || holder == t.ref || !p.stillClaims(holder, cl.Key):
 			case p.inWindow(holder):
 				handovers = append(handovers, [2]schema.Ref{t.ref, holder})

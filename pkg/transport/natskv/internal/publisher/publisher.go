@@ -38,31 +38,51 @@ const (
 type Outcome struct {
 	Ref    schema.Ref
 	Action Action
+	// Before and After are nil where the resource is absent or unreadable.
+	Before, After schema.Resource
 }
 
-// Apply creates or replaces resources, which come in the order of the catalog. It creates the store if there is none.
-// Those in ifRevisions must still be at these revisions.
-func (p *Publisher) Apply(ctx context.Context, items []schema.Item, ifRevisions map[schema.Ref]uint64, dryRun bool) ([]Outcome, error) {
-	j, err := newApply(items)
-	if err != nil {
-		return nil, err
+// Request is one change of the store.
+type Request struct {
+	// Apply has the resources to create or replace, in the order of the catalog.
+	Apply []schema.Item
+	// Delete has those to remove, which nothing that stays may name.
+	Delete []schema.Ref
+	// IfRevisions has the revisions at which some of either must still be.
+	IfRevisions map[schema.Ref]uint64
+	DryRun      bool
+	// CreateStore creates the store if there is none.
+	CreateStore bool
+}
+
+// Result is the answer to a Request.
+type Result struct {
+	Outcomes []Outcome
+	// Warnings has at most schema.MaxFaults.
+	Warnings []schema.FieldError
+}
+
+// Do checks the whole of a request, and then stores it.
+func (p *Publisher) Do(ctx context.Context, req Request) (Result, error) {
+	j, err := newApply(req.Apply)
+	if err == nil {
+		err = j.addDeletions(p.store.Catalog, req.Delete)
 	}
-	for ref := range ifRevisions {
+	if err != nil {
+		return Result{}, err
+	}
+	for ref := range req.IfRevisions {
 		if _, applied := j.position[ref]; !applied {
-			return nil, fmt.Errorf("IfRevisions names %s, which is not among the resources", ref)
+			return Result{}, fmt.Errorf("IfRevisions names %s, which is not among the resources", ref)
 		}
 	}
-	j.ifRevisions = ifRevisions
-	return p.run(ctx, j, dryRun, p.store.Ensure)
-}
-
-// Delete removes resources, unless one that stays names them.
-func (p *Publisher) Delete(ctx context.Context, refs []schema.Ref, dryRun bool) ([]Outcome, error) {
-	j, err := newDelete(p.store.Catalog, refs)
-	if err != nil {
-		return nil, err
+	j.ifRevisions = req.IfRevisions
+	var prepare func(context.Context) error
+	if req.CreateStore {
+		prepare = p.store.Ensure
 	}
-	return p.run(ctx, j, dryRun, nil)
+	outcomes, err := p.run(ctx, j, req.DryRun, prepare)
+	return Result{outcomes, j.warnings[:min(len(j.warnings), schema.MaxFaults)]}, err
 }
 
 // run plans and stores a job until it is complete. It calls prepare, if given, once the job is known to be valid.
@@ -86,8 +106,9 @@ func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(c
 			return nil, err
 		}
 	}
-	for i := range outcomes {
-		outcomes[i].Action = j.actions[outcomes[i].Ref]
+	for i, o := range outcomes {
+		outcomes[i] = j.outcomes[o.Ref]
+		outcomes[i].After = j.targets[j.position[o.Ref]].want
 	}
 	return outcomes, nil
 }

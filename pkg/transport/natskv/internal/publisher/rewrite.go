@@ -19,6 +19,9 @@ type rewrite struct {
 
 func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resource) (rewrite, error) {
 	r := rewrite{ref: ref}
+	if p.inWindow(ref) { // A writer that knows no extensions may have left some behind.
+		r.have = p.catalog.ExtensionKeys(ref)
+	}
 	if want != nil {
 		r.want = p.place(want).Keys()
 	}
@@ -37,7 +40,9 @@ func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resour
 	}
 	if old.Resource != nil {
 		for _, w := range old.Keys() {
-			r.have = append(r.have, w.Key)
+			if !schema.IsExtensionKey(w.Key) {
+				r.have = append(r.have, w.Key)
+			}
 		}
 	}
 	return r, nil
@@ -58,7 +63,9 @@ func (p planner) writes(r rewrite) []kv.Write {
 		out = append(out, kv.Write{Key: k})
 	}
 	for _, w := range r.want {
-		if e := p.tx.Entries[w.Key]; !e.Live() || !bytes.Equal(e.Value, w.Value) {
+		// The record's revision stands for its extensions too.
+		extended := w.Key == schema.RecordKey(r.ref) && slices.ContainsFunc(out, func(o kv.Write) bool { return schema.IsExtensionKey(o.Key) })
+		if e := p.tx.Entries[w.Key]; !e.Live() || !bytes.Equal(e.Value, w.Value) || extended {
 			out = append(out, w)
 		}
 	}
@@ -101,7 +108,7 @@ func (p planner) steps(ctx context.Context) ([]step, error) {
 		return nil, err
 	}
 	var steps []step
-	found, actions := map[schema.Ref][]byte{}, map[schema.Ref]Action{}
+	found, outcomes := map[schema.Ref][]byte{}, map[schema.Ref]Outcome{}
 	for i, t := range p.window() {
 		if p.catalog.IsBound(t.ref.Kind) {
 			for _, r := range dependents {
@@ -120,12 +127,17 @@ func (p planner) steps(ctx context.Context) ([]step, error) {
 			c.Fail("", "exchanges addresses or ids with too many others for one atomic write; release them in one apply and take them in the next")
 			return nil, c.Err()
 		}
-		found[t.ref], actions[t.ref] = p.storedContent(t.ref), actionOf(p.tx.Has(t.ref), t.want != nil, len(writes) > 0)
+		found[t.ref] = p.storedContent(t.ref)
+		outcomes[t.ref] = Outcome{Ref: t.ref, Action: actionOf(p.tx.Has(t.ref), t.want != nil, len(writes) > 0), Before: p.tx.Stored(t.ref).Resource}
 	}
 	if p.firstSeen == nil {
-		p.firstSeen, p.actions = found, actions
+		p.firstSeen, p.outcomes = found, outcomes
 	}
-	return steps, nil
+	histories, err := p.poolWrites(ctx)
+	for _, w := range histories {
+		steps = append(steps, step{[]kv.Write{w}, p.end})
+	}
+	return steps, err
 }
 
 func actionOf(exists, wanted, differs bool) Action {

@@ -13,10 +13,13 @@ import (
 
 const (
 	maxBatchBytes = 4 << 20
-	// lossesBeforeTurn is how often a writer loses the whole bucket to others before it asks them to wait, and
-	// turnLifetime is how long they do if it dies.
-	lossesBeforeTurn = 3
-	turnLifetime     = 2 * time.Second
+	// A writer asks the others to wait once it has lost this many races for the whole bucket, or for its keys. If it dies,
+	// they wait for turnLifetime.
+	lossesOfBucket, lossesOfKeys = 3, 12
+	turnLifetime                 = 2 * time.Second
+	// largestRetry is the most targets that a plan covers after one of several batches has lost a race, and largestGuess
+	// the most of a plan that guesses.
+	largestRetry, largestGuess = 256, 16
 )
 
 var errOthersTurn = fmt.Errorf("%w: it has asked the others to wait", kv.ErrRaced)
@@ -35,8 +38,9 @@ type writer struct {
 	prepare func(context.Context) error
 	// askLeader makes the next read wait for the leader's sequence, so that it is not doubtful.
 	askLeader bool
-	// rereads counts the refusals that were put down to an inconsistent read, and losses the races for the whole bucket
-	// that were lost in a row.
+	// tried says that a plan has been made before, whose guesses may be why it failed.
+	tried bool
+	// rereads counts the refusals that were put down to an inconsistent read, and losses the commits that failed in a row.
 	rereads, losses int
 	// turn is the sequence of this writer's request that others wait, or zero.
 	turn uint64
@@ -44,7 +48,7 @@ type writer struct {
 
 // advance stores some of the job, or returns why it stored none.
 func (w *writer) advance(ctx context.Context) error {
-	const maxRereads, largestRetry = 3, 256
+	const maxRereads = 3
 	j := w.job
 	p, err := w.read(ctx)
 	if err != nil {
@@ -78,12 +82,7 @@ func (w *writer) advance(ctx context.Context) error {
 		}
 	}
 	before := j.done
-	if err = w.commit(ctx, p, steps); err == nil {
-		w.size *= 2
-		return nil
-	}
-	w.size = max(min(w.size/2, largestRetry), 1)
-	switch {
+	switch err = w.commit(ctx, p, steps); {
 	case j.done > before && kv.IsTransient(err):
 		return nil
 	case p.tx.Doubtful && errors.Is(err, kv.ErrRaced):
@@ -99,6 +98,10 @@ func (w *writer) read(ctx context.Context) (planner, error) {
 	for p.end < len(j.targets) && j.targets[p.end].sameBatch {
 		p.end++
 	}
+	p.draft = &draft{
+		mayGuess: !w.tried && !w.dryRun && len(j.targets) <= largestGuess, pools: map[schema.Pool]*pool{}, allocated: map[string]bool{},
+	}
+	w.tried = true
 	begin := w.store.BeginAtOnce
 	if w.askLeader {
 		begin = w.store.BeginWith
@@ -131,23 +134,27 @@ func bytesOf(writes []kv.Write) int {
 
 func (w *writer) commit(ctx context.Context, p planner, steps []step) error {
 	writes := allWrites(steps)
-	if len(writes) == 0 {
-		w.job.done = p.end
+	conditions, enough := p.conditions(writes)
+	fits := len(writes) <= kv.MaxBatchWrites && bytesOf(writes) < maxBatchBytes
+	patience := lossesOfBucket
+	var err error
+	switch {
+	case len(writes) == 0:
+	case enough && fits && conditions.Messages(writes) <= kv.MaxBatchWrites:
+		err, patience = w.store.Desired.CommitIf(ctx, writes, conditions), lossesOfKeys
+	case p.guessed:
+		return kv.ErrRaced
+	default:
+		err = w.commitAlone(ctx, steps, p.tx.Seq)
+	}
+	if err == nil {
+		w.job.done, w.size, w.losses = p.end, 2*w.size, 0
 		return nil
 	}
-	conditions, enough := p.conditions()
-	if enough && conditions.Messages(writes) <= kv.MaxBatchWrites && bytesOf(writes) < maxBatchBytes {
-		err := w.store.Desired.CommitIf(ctx, writes, conditions)
-		if err == nil {
-			w.job.done = p.end
-		}
-		return err
+	if !fits { // What fits one batch is never split, so that hosts see all of it or none.
+		w.size = max(min(w.size/2, largestRetry), 1)
 	}
-	err := w.commitAlone(ctx, steps, p.tx.Seq)
-	if w.losses++; !errors.Is(err, kv.ErrRaced) {
-		w.losses = 0
-	}
-	if w.losses >= lossesBeforeTurn && p.tx.Revision(schema.TurnKey) == 0 {
+	if w.losses++; errors.Is(err, kv.ErrRaced) && w.losses >= patience && p.tx.Revision(schema.TurnKey) == 0 {
 		// Whoever wins the turn, and whether anyone does, the next read tells.
 		turn := kv.Write{Key: schema.TurnKey, Value: []byte("{}"), Lifetime: turnLifetime}
 		w.turn, _ = w.store.Desired.Replace(ctx, turn, p.tx.Entries[schema.TurnKey].Seq)

@@ -17,13 +17,20 @@ type Type struct {
 	Scope   transport.ScopeKind
 	StandIn func(id string, revision uint64, problem string) transport.Record
 
-	decode    func([]byte) (Record, error)
-	decodeUse func(used Kind, data []byte) (Shared, error)
+	OwnPool func(id string) Pool
+
+	extensions []string
+	decode     func([]byte) (Record, error)
+	decodeUse  func(used Kind, data []byte) (Shared, error)
 }
 
 // Type returns the descriptor's entry in a Catalog.
 func (d *Descriptor[R]) Type() Type {
 	t := Type{Kind: d.Kind, DottedID: d.DottedID, Scope: d.Scope, StandIn: d.StandIn, decode: d.decode, decodeUse: d.decodeUse}
+	t.OwnPool = d.OwnPool
+	for _, x := range d.Extensions {
+		t.extensions = append(t.extensions, x.name)
+	}
 	if d.Binding != nil {
 		t.Bound, t.Follows = true, d.Binding.Follows
 	}
@@ -147,6 +154,9 @@ func (c Catalog) decodeValid(kind Kind, data []byte) (Record, error) {
 	r, err := t.decode(data)
 	if err != nil {
 		return Record{}, err
+	}
+	if misplaced := r.extensions(); len(misplaced) > 0 { // Released agents would refuse the record.
+		return Record{}, fmt.Errorf("it has fields that belong in the key %.300q", misplaced[0].Key)
 	}
 	var check Checker
 	r.Resource = check.Canonical(Item{Resource: r.Resource})

@@ -18,6 +18,8 @@ const causeNotGiven = "is required"
 // letter case, prefixes without host bits, and defaults left out.
 type Checker struct {
 	Faults []FieldError
+	// Declared says that the resources are yet to be completed, and so may lack what can be allocated.
+	Declared bool
 	// ref and index are those of the resource that is being checked.
 	ref   Ref
 	index int

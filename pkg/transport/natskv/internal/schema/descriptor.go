@@ -18,6 +18,18 @@ type Descriptor[R any] struct {
 	// Check reports the faults, other than of the id, that can be told from the resource alone. It returns the
 	// canonical form, and leaves the caller's slices as they are.
 	Check func(*Checker, R) R
+	// Extensions has the fields that are stored apart from the record.
+	Extensions []Extension[R]
+
+	// Complete fills in what a declaration leaves open, from the stored resource if that is not nil. Draws returns the pools
+	// that it may allocate from, and OwnPool one that ends with the resource of that id.
+	Complete func(env Planning, declared R, stored *R) R
+	Draws    func(declared R) []Pool
+	OwnPool  func(id string) Pool
+	// Review warns of what is doubtful in a complete resource, and Needs returns what it asks of agents.
+	Review func(env Planning, r R, stored *R)
+	Needs  func(R) []Need
+
 	// References returns what must exist, and cannot be deleted, while the resource is stored.
 	References func(R) []Reference
 	// Claims returns what no other resource may have.
@@ -85,7 +97,16 @@ type Resource interface {
 	// Leader returns what the resource follows, if its kind follows anything.
 	Leader() (Ref, bool)
 	Records(Delivery) []transport.Record
+	// Complete and Review take nil for a resource that is not stored.
+	Complete(env Planning, stored Resource) Resource
+	Review(env Planning, stored Resource)
+	Draws() []Pool
+	Needs() []Need
+	// JSON returns all its fields, those of its extensions too.
+	JSON() []byte
 
+	extensions() []kv.Write
+	extend(map[string]kv.Entry) (Resource, error)
 	check(*Checker) Resource
 	encode(Placement) []byte
 	useValue(used Kind, host string) []byte
@@ -121,7 +142,7 @@ func (r described[R]) Claims() []Claim {
 		all = r.Descriptor.Claims(r.value)
 	}
 	for _, u := range Followed(r) {
-		all = append(all, Claim{FollowerKey(r.Kind, u.To.ID), u.Field, u.To.String()})
+		all = append(all, Claim{Key: FollowerKey(r.Kind, u.To.ID), Field: u.Field, What: u.To.String()})
 	}
 	return all
 }
@@ -153,16 +174,25 @@ func (r described[R]) check(c *Checker) Resource {
 	} else {
 		c.ID("id", r.ID(r.value))
 	}
-	return r.Resource(r.Check(c, r.value))
+	value := r.Check(c, r.value)
+	for _, x := range r.Extensions {
+		if x.Check != nil {
+			x.Check(c, &value)
+		}
+	}
+	return r.Resource(value)
 }
 
+func (r described[R]) JSON() []byte { return kv.Encode(r.value) }
+
 func (r described[R]) encode(at Placement) []byte {
+	fields, _ := r.split()
 	if r.Binding == nil {
-		return kv.Encode(r.value)
+		return kv.Encode(fields)
 	}
 	stored := r.Binding.Stored()
 	value, placement := stored.Parts()
-	*value, *placement = r.value, at
+	*value, *placement = fields, at
 	return kv.Encode(stored)
 }
 

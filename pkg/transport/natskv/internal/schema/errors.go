@@ -10,6 +10,8 @@ import (
 var (
 	ErrNotFound = errors.New("not found")
 	ErrConflict = errors.New("changed by another writer")
+	// ErrExhausted says that a pool has no free value.
+	ErrExhausted = errors.New("nothing is left to allocate")
 )
 
 // FieldError is natskv.FieldError, which documents it.

@@ -44,8 +44,14 @@ func BoundKey(host string, kind Kind, id string) string {
 	return Key("bound", host, string(kind), id)
 }
 
+// ExtensionKey is the key of one of a resource's extensions.
+func ExtensionKey(r Ref, name string) string { return Key("ext", string(r.Kind), r.ID, name) }
+
 // IsBoundKey reports whether key is that of a host's copy.
 func IsBoundKey(key string) bool { return strings.HasPrefix(key, "v1.bound.") }
+
+// IsExtensionKey reports whether key is that of an extension.
+func IsExtensionKey(key string) bool { return strings.HasPrefix(key, "v1.ext.") }
 
 // UseKey is the key which says that user names used.
 func UseKey(used, user Ref) string {

@@ -38,7 +38,8 @@ func (r Record) Host() string {
 // Encode returns the value of the record's key.
 func (r Record) Encode() []byte { return r.encode(r.Placement) }
 
-// Keys returns every key that exists for r, with its value: claims, uses, the host's copy, and last the record.
+// Keys returns every key that exists for r, with its value: claims, uses, extensions, the host's copy, and last the
+// record.
 func (r Record) Keys() []kv.Write {
 	ref, host, value := r.Ref(), r.Host(), r.Encode()
 	leader, follows := r.Leader()
@@ -54,6 +55,7 @@ func (r Record) Keys() []kv.Write {
 		seen[u.To] = true
 		all = append(all, kv.Write{Key: UseKey(u.To, ref), Value: r.useValue(u.To.Kind, host)})
 	}
+	all = append(all, r.extensions()...)
 	switch {
 	case host == "":
 	case follows:

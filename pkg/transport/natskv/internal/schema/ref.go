@@ -50,6 +50,8 @@ type Claim struct {
 	Key string
 	// Field is the field that makes the claim, and What names the thing in messages.
 	Field, What string
+	// Pool is set if such values can be allocated.
+	Pool Pool
 }
 
 // Owner is the value of a claim's key.

@@ -32,7 +32,7 @@ func (d *Document) Render() ([]byte, error) {
 	}
 	for _, def := range d.Defs {
 		s := def.Schema
-		if s.Type == "object" {
+		if s.Type == "object" && s.PatternProperties == nil {
 			if s, err = d.object(def.Type, s); err != nil {
 				return nil, err
 			}
@@ -46,7 +46,7 @@ func (d *Document) Render() ([]byte, error) {
 // object gives s a property for each field of t. An embedded struct brings what its own definition declares.
 func (d *Document) object(t reflect.Type, s Schema) (Schema, error) {
 	declared := Fields{}
-	for f := range t.Fields() {
+	for _, f := range reflect.VisibleFields(t) {
 		if def, _, ok := d.find(func(def Def) bool { return def.Type == f.Type }); ok && f.Anonymous {
 			maps.Copy(declared, def.Schema.Properties)
 		}

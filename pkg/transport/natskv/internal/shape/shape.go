@@ -14,6 +14,7 @@ type Schema struct {
 	Enum        []any  `json:"enum,omitempty"`
 	Default     *bool  `json:"default,omitempty"`
 	Pattern     string `json:"pattern,omitempty"`
+	MaxLength   int    `json:"maxLength,omitempty"`
 	Minimum     *int64 `json:"minimum,omitempty"`
 	Maximum     *int64 `json:"maximum,omitempty"`
 
@@ -23,6 +24,8 @@ type Schema struct {
 
 	Required             []string `json:"required,omitempty"`
 	Properties           Fields   `json:"properties,omitempty"`
+	PatternProperties    Fields   `json:"patternProperties,omitempty"`
+	MaxProperties        int      `json:"maxProperties,omitempty"`
 	AdditionalProperties *bool    `json:"additionalProperties,omitempty"`
 
 	AllOf []Schema `json:"allOf,omitempty"`
@@ -62,6 +65,13 @@ func Range(low, high int64) Schema { return Schema{Minimum: &low, Maximum: &high
 // Set is a list of up to limit entries, all different.
 func Set(limit int) Schema { return Schema{MaxItems: limit, UniqueItems: true} }
 
+// ListOf is a Set whose entries are of a definition in the same document.
+func ListOf(name string, limit int) Schema {
+	s := Set(limit)
+	s.Type, s.Items = "array", &Schema{Ref: "#/$defs/" + name}
+	return s
+}
+
 // Has matches an object that has all the named properties.
 func Has(names ...string) *Schema { return &Schema{Required: names} }
 
@@ -95,4 +105,11 @@ func (d Def) Open() Def {
 // String defines T as a string that matches pattern.
 func String[T any](name, description, pattern string) Def {
 	return Def{name, reflect.TypeFor[T](), Schema{Description: description, Type: "string", Pattern: pattern}}
+}
+
+// Map defines T as an object of up to limit properties, whose names match the pattern.
+func Map[T any](name, description string, limit int, pattern string, values Schema) Def {
+	return Def{name, reflect.TypeFor[T](), Schema{
+		Description: description, Type: "object", MaxProperties: limit, PatternProperties: Fields{pattern: values}, AdditionalProperties: new(false),
+	}}
 }

@@ -14,9 +14,9 @@ import (
 
 // Txn is the part of a bucket that one operation has read. If a commit at Seq succeeds, all of it was current.
 type Txn struct {
-	catalog schema.Catalog
-	bucket  kv.Bucket
-	Seq     uint64
+	catalog        schema.Catalog
+	bucket, status kv.Bucket
+	Seq            uint64
 	// Empty says that there is no store, so that every key is absent.
 	Empty bool
 	// Inconsistent says that a read saw writes after Seq, so that the entries may not fit together.
@@ -38,7 +38,7 @@ type Stored struct {
 
 func (s *Store) newTxn(b kv.Bucket, seq uint64) *Txn {
 	return &Txn{
-		catalog: s.Catalog, bucket: b, Seq: seq,
+		catalog: s.Catalog, bucket: b, status: s.Status, Seq: seq,
 		Entries: map[string]kv.Entry{}, records: map[schema.Ref]Stored{}, assumed: map[string]bool{},
 	}
 }
@@ -78,6 +78,29 @@ func (tx *Txn) AssumeKeys(ref schema.Ref) {
 // IsAssumed reports whether the entry of key comes from AssumeKeys, so that its sequence is not its own.
 func (tx *Txn) IsAssumed(key string) bool { return tx.assumed[key] }
 
+// GuessUnwritten takes a key to have no message without reading it. Only a commit with a condition on it can tell.
+func (tx *Txn) GuessUnwritten(key string) { tx.Entries[key] = kv.Entry{} }
+
+// Peek returns the entries that match filters, tombstones too, without making them part of the transaction.
+func (tx *Txn) Peek(ctx context.Context, filters ...string) (map[string]kv.Entry, error) {
+	if tx.Empty {
+		return map[string]kv.Entry{}, nil
+	}
+	s, err := tx.bucket.Read(ctx, filters, tx.Seq)
+	return s.Entries, err
+}
+
+// PeekStatus is Peek for keys of the status bucket, which may be slightly out of date.
+func (tx *Txn) PeekStatus(ctx context.Context, keys []string) (map[string]kv.Entry, error) {
+	if !tx.SetUp { // The server does not answer a read of a bucket that is missing.
+		if _, err := tx.status.Info(ctx, "", 0); err != nil {
+			return nil, kv.IgnoreNoStore(err)
+		}
+	}
+	s, err := tx.status.Read(ctx, keys, 0)
+	return s.Entries, kv.IgnoreNoStore(err)
+}
+
 // Scan returns the live entries that match filters, sorted by key.
 func (tx *Txn) Scan(ctx context.Context, filters ...string) ([]kv.Entry, error) {
 	if tx.Empty {
@@ -95,11 +118,11 @@ func (tx *Txn) Scan(ctx context.Context, filters ...string) ([]kv.Entry, error) 
 	return found, nil
 }
 
-// LoadRecords is Load for the records of refs.
+// LoadRecords is Load for the records of refs, and their extensions.
 func (tx *Txn) LoadRecords(ctx context.Context, refs []schema.Ref) error {
-	keys := make([]string, len(refs))
-	for i, ref := range refs {
-		keys[i] = schema.RecordKey(ref)
+	var keys []string
+	for _, ref := range refs {
+		keys = append(keys, tx.catalog.ResourceKeys(ref)...)
 	}
 	return tx.Load(ctx, keys)
 }
@@ -115,14 +138,16 @@ func (tx *Txn) Revision(key string) uint64 {
 // Has reports whether a loaded record exists, readable or not.
 func (tx *Txn) Has(ref schema.Ref) bool { return tx.Revision(schema.RecordKey(ref)) != 0 }
 
-// Stored returns a loaded record.
+// Stored returns a loaded record, with those of its extensions that were loaded.
 func (tx *Txn) Stored(ref schema.Ref) Stored {
 	d, known := tx.records[ref]
 	if known {
 		return d
 	}
 	if e := tx.Entries[schema.RecordKey(ref)]; e.Live() {
-		d.Record, d.Err = tx.catalog.DecodeRecord(ref, e.Value)
+		if d.Record, d.Err = tx.catalog.DecodeRecord(ref, e.Value); d.Err == nil {
+			d.Record, d.Err = tx.catalog.Extend(d.Record, tx.Entries)
+		}
 		tx.records[ref] = d
 	}
 	return d
@@ -164,12 +189,14 @@ func (tx *Txn) All(ctx context.Context, kinds ...schema.Kind) ([]schema.Ref, err
 		if _, err := tx.catalog.Lookup(kind); err != nil {
 			return nil, err
 		}
-		found, err := tx.Scan(ctx, schema.Key(string(kind), "*"))
+		found, err := tx.Scan(ctx, tx.catalog.ResourceKeys(schema.Ref{Kind: kind, ID: "*"})...)
 		if err != nil {
 			return nil, err
 		}
 		for _, e := range found {
-			refs = append(refs, schema.Ref{Kind: kind, ID: schema.LastToken(e.Key)})
+			if !schema.IsExtensionKey(e.Key) {
+				refs = append(refs, schema.Ref{Kind: kind, ID: schema.LastToken(e.Key)})
+			}
 		}
 	}
 	return refs, nil
