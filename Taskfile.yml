@@ -52,6 +52,7 @@ tasks:
       - scripts/install-packages test history
       - CGO_ENABLED=0 scripts/in-release go build -trimpath -o "$OVSAGENTD_RELEASED" ./cmd/ovsagentd
       - go test -race -count=1 -tags upgrade ./test/upgrade {{.CLI_ARGS}}
+      - go test -race -count=1 -tags upgrade -run ReleasedHost ./test/reuse
 
   test:limits:
     desc: Run the tests that fill a host to a limit, without the race detector

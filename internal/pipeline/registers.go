@@ -73,7 +73,7 @@ const (
 	Flooding
 	// Asking says that a profile is being asked about a connection, and not about the packet in hand.
 	Asking
-	// PeerKnown, on br-tun, says that the tunnel destination is set.
+	// PeerKnown, on br-tun, says that the host which the frame came from, or is to go to, has the frame's network.
 	PeerKnown
 
 	PortFlags = 4

@@ -16,6 +16,8 @@ type Segment struct {
 	VLAN pipeline.VLAN
 	// Inherited says that the segment had that VLAN when the agent started.
 	Inherited bool
+	// Withheld is transport.Network.Withheld.
+	Withheld string
 	// Uplink is Up if the segment reaches other hosts. Its ports reach each other in any case.
 	Uplink Condition
 }

@@ -17,6 +17,8 @@ func (b *Bridge) Carry(v *View, s Segment, tag uint16) Condition {
 	// A bridge that is still as it was found knows the inherited VLANs, and may take any other for something else.
 	carried := state.Held && s.Inherited
 	switch {
+	case s.Withheld != "":
+		return Waiting("its segment: " + s.Withheld)
 	case state.Problem != "":
 		return Failed("bridge %s: %s", b.Name, state.Problem)
 	case near == 0 || far == 0 || !state.Owned && !carried:

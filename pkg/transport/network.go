@@ -73,7 +73,8 @@ type Endpoint struct {
 	Movable bool
 }
 
-// Peer is the tunnel address of another host. Tunnelled frames are accepted from known peers only.
+// Peer is the tunnel address of another host. A network's tunnelled frames are accepted only from the Peers of its
+// EndpointsScope, and from those of the HostScope.
 type Peer struct {
 	Addr netip.Addr
 }

@@ -35,6 +35,8 @@ func (f *Feature) reconcileSegment(v *wish.View, key stored.SegmentKey, last wis
 	if s.Inherited || !key.Type.IsTunnel() || !f.TunnelBridge().State(v).Held {
 		f.Integration.Install(v, stored.Record(stored.VLANs, key.Key(), number.Value))
 	}
+	network, _ := wish.Lookup[transport.Network](v, f.Host, transport.NetworkScope, key.Network)
+	s.Withheld = network.Withheld
 	for _, hook := range f.Hooks.Segment {
 		s.Uplink = wish.Worst(s.Uplink, hook(v, s))
 	}

@@ -40,3 +40,20 @@ func TestPatchPortsHaveNeutronsNames(t *testing.T) {
 		}
 	}
 }
+
+func TestAWithheldNetworkStaysOffTheWire(t *testing.T) {
+	h := drivetest.New(t, oneNetwork)
+	red := drivetest.Parse(t, oneNetwork).Networks[0]
+	for _, step := range []struct {
+		withheld string
+		state    transport.State
+		uplinks  int
+	}{{"h2 has it", transport.Waiting, 0}, {"", transport.Up, 1}} {
+		red.Withheld = step.withheld
+		h.Put(drivetest.Scope(transport.NetworkScope, "red"), red)
+		h.Want("a", step.state, step.withheld)
+		if in, out := h.Count("br-int", "in_port=60002"), h.Count("br-int", "output:60002"); in != step.uplinks || out != step.uplinks || !h.IsOpen(1) {
+			t.Errorf("withheld for %q: %d flows lead from the wire and %d to it, and the port is open: %t", step.withheld, in, out, h.IsOpen(1))
+		}
+	}
+}

@@ -39,17 +39,20 @@ type segment struct {
 	LocalIP netip.Addr
 }
 
+// kind returns what regTunnelType holds for the segment.
+func (s segment) kind() pipeline.Key { return pipeline.KeyOf(string(s.Type)) }
+
 func tables() []pipeline.Declaration {
 	type next = []pipeline.Table
 	return []pipeline.Declaration{{
 		Table: pipeline.Entry, Name: "Entry", Does: "Tells frames from br-int from those of each type of tunnel",
-		Default: pipeline.NoDefault(), Next: next{tunResponder, tunPeers}, Dropped: pipeline.NotEntered,
+		Default: pipeline.NoDefault(), Next: next{tunResponder, tunPeers, tunIn}, Dropped: pipeline.NotEntered,
 	}, {
 		Table: tunResponder, Name: "Responder", Does: "Answers ARP requests for known remote addresses",
 		Default: pipeline.Otherwise("Passes on", tunOut.Goto()), Next: next{tunOut},
 	}, {
 		Table: tunOut, Name: "Out", Does: "Turns the local VLAN into the tunnel key",
-		Default: pipeline.Drop(), Next: next{tunRemote, tunSend}, Dropped: "the network has no tunnel yet",
+		Default: pipeline.Drop(), Next: next{tunRemote, tunPeers, tunSend}, Dropped: "the network has no tunnel yet",
 	}, {
 		Table: tunRemote, Name: "Remote", Does: "Sets the peer of a known MAC, or else of a learned one",
 		Default: pipeline.Return(),
@@ -60,9 +63,10 @@ func tables() []pipeline.Declaration {
 	}, {
 		Table: tunFlood, Name: "Flood bucket", Does: "Outputs to some of the network's peers", Default: pipeline.Return(),
 	}, {
-		Table: tunPeers, Name: "Peers", Does: "Admits frames from known peers", Default: pipeline.Drop(), Next: next{tunIn},
+		Table: tunPeers, Name: "Peers", Does: "Notes that the host which sent the frame, or where its destination was learned, has the network",
+		Default: pipeline.Return(),
 	}, {
-		Table: tunIn, Name: "In", Does: "Turns the tunnel type and key into the local VLAN, and outputs to br-int",
+		Table: tunIn, Name: "In", Does: "Turns the tunnel type and key of such a host's frame into the local VLAN, and outputs to br-int",
 		Default: pipeline.Drop(), Next: next{tunLearn},
 	}, {
 		Table: tunLearn, Name: "Learn", Does: "Learns the source MAC for 300 s, unless it is a distributed router's",
@@ -75,22 +79,36 @@ func fixedFlows() []flows.Flow {
 		tunSend.Flow(pipeline.High, pipeline.PeerKnown.On()).Do(flows.OutputTo(pipeline.RegOut)))
 }
 
+// fromTunnel takes in a frame that came out of a tunnel of that type.
+func fromTunnel(kind transport.NetworkType) []flows.Action {
+	return []flows.Action{pipeline.KeyOf(string(kind)).Load(regTunnelType), tunPeers.Run(), tunIn.Goto()}
+}
+
 // admitPort admits what known peers send to a flow-based tunnel port.
 func admitPort(port flows.OFPort, kind transport.NetworkType) []flows.Flow {
-	return []flows.Flow{pipeline.Entry.Flow(pipeline.Entering, match.InPort(port)).Do(pipeline.KeyOf(string(kind)).Load(regTunnelType), tunPeers.Goto())}
+	return []flows.Flow{pipeline.Entry.Flow(pipeline.Entering, match.InPort(port)).Do(fromTunnel(kind)...)}
 }
 
 // admitAnyPort admits what known peers send to any tunnel port, on a host where that can be of one type only. In a
 // rollback, Neutron's agent adds its ports, which the switch prefers, before the flows that admit them.
 func admitAnyPort(local netip.Addr, kind transport.NetworkType) []flows.Flow {
 	return []flows.Flow{pipeline.Entry.Flow(pipeline.Entering-1, match.Address(match.FamilyOf(local).TunnelDst, local)).
-		Do(pipeline.KeyOf(string(kind)).Load(regTunnelType), tunPeers.Goto())}
+		Do(fromTunnel(kind)...)}
 }
 
-// admitPeer makes a host known.
-func admitPeer(addr netip.Addr) []flows.Flow {
-	return []flows.Flow{tunPeers.Flow(pipeline.Normal, match.Address(match.FamilyOf(addr).TunnelSrc, addr)).Do(tunIn.Goto())}
+// admitEverywhere says that a host has every network.
+func admitEverywhere(addr netip.Addr) flows.Flow {
+	return tunPeers.Flow(pipeline.Low, fromPeer(addr)).Do(pipeline.PeerKnown.Raise())
 }
+
+// admitTo says that a host has the network of one segment. A host that uses the same key for another network, because
+// it has not heard that the key was given away, has no such flow.
+func admitTo(s segment, addr netip.Addr) flows.Flow {
+	return tunPeers.Flow(pipeline.Normal, s.kind().In(regTunnelType), flows.Eq(flows.TunID, uint64(s.ID)), fromPeer(addr)).
+		Do(pipeline.PeerKnown.Raise())
+}
+
+func fromPeer(addr netip.Addr) flows.Match { return match.Address(match.FamilyOf(addr).TunnelSrc, addr) }
 
 // carry returns the flows that carry a segment between its local VLAN and its tunnel key.
 func carry(s segment) []flows.Flow {
@@ -98,15 +116,16 @@ func carry(s segment) []flows.Flow {
 	return []flows.Flow{
 		tunOut.Flow(pipeline.Normal, match.Tagged(uint16(s.VLAN))).Do(
 			flows.PopVLAN(), s.VLAN.Load(), flows.Load(flows.TunID, key), flows.Load(pipeline.RegOut, uint64(s.Tunnel)),
-			tunRemote.Run(), tunSend.Goto()),
-		tunIn.Flow(pipeline.Normal, pipeline.KeyOf(string(s.Type)).In(regTunnelType), flows.Eq(flows.TunID, key), match.Tagged(0)).Do(
-			s.VLAN.Load(), pipeline.PeerKnown.Raise(), tunLearn.Run(), pipeline.OutputTagged(s.Patch, uint16(s.VLAN))),
-		// What the control plane says of a MAC comes before what was learned.
+			s.kind().Load(regTunnelType), tunRemote.Run(), tunPeers.Run(), tunSend.Goto()),
+		tunIn.Flow(pipeline.Normal, pipeline.PeerKnown.On(), s.kind().In(regTunnelType), flows.Eq(flows.TunID, key), match.Tagged(0)).Do(
+			s.VLAN.Load(), tunLearn.Run(), pipeline.OutputTagged(s.Patch, uint16(s.VLAN))),
+		// What the control plane says of a MAC comes before what was learned. A learned flow can outlast its host's place
+		// on the network, so it also puts the host in the tunnel source, where tunPeers looks. The port sets the real source.
 		tunLearn.Flow(pipeline.Normal, s.VLAN.Is()).Do(flows.Learn(flows.Learning{
-			Group: uint64(pipeline.KeyOf(string(s.Type)))<<44 | key<<12 | uint64(s.VLAN), Table: uint8(tunRemote), Priority: pipeline.Low,
+			Group: uint64(s.kind())<<44 | key<<12 | uint64(s.VLAN), Table: uint8(tunRemote), Priority: pipeline.Low,
 			Seconds: pipeline.LearnSeconds, Max: pipeline.LearnPerUplink,
 			Match: []flows.Copy{{From: pipeline.RegVLAN, To: pipeline.RegVLAN}, {From: flows.EthSrc, To: flows.EthDst}},
-			Load:  []flows.Copy{{From: underlay.TunnelSrc, To: underlay.TunnelDst}, {From: pipeline.RegFlags, To: pipeline.RegFlags}},
+			Load:  []flows.Copy{{From: underlay.TunnelSrc, To: underlay.TunnelDst}, {From: underlay.TunnelSrc, To: underlay.TunnelSrc}},
 		})),
 	}
 }

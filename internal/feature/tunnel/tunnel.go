@@ -69,7 +69,7 @@ func Register(h *wish.Host, o Options) *Feature {
 	h.Hooks.Device = append(h.Hooks.Device, f.removeStrayPort)
 	h.Hooks.HostRecord = append(h.Hooks.HostRecord, func(v *wish.View, record transport.Record) {
 		if peer, ok := record.(transport.Peer); ok && f.Reaches(peer.Addr) {
-			f.bridge.Install(v, admitPeer(peer.Addr)...)
+			f.bridge.Install(v, admitEverywhere(peer.Addr))
 		}
 	})
 	h.Hooks.Segment = append(h.Hooks.Segment, f.join)
@@ -88,7 +88,7 @@ func (f *Feature) join(v *wish.View, s wish.Segment) wish.Condition {
 	if !s.Type.IsTunnel() {
 		return wish.Up()
 	}
-	f.remotes.Get(v, remoteKey{s.Network, s.VLAN})
+	f.remotes.Get(v, remoteKey{s.Network, segment{VLAN: s.VLAN, Type: s.Type, ID: s.ID}})
 	carried := f.bridge.Carry(v, s, uint16(s.VLAN))
 	name := portName(s.Type)
 	port, patch := f.bridge.OFPort(v, name), f.bridge.OFPort(v, f.bridge.Far)
@@ -115,7 +115,7 @@ func (f *Feature) awaitEndpoints(v *wish.View, p wish.Port, _ wish.Attachment, o
 
 type remoteKey struct {
 	network string
-	vlan    pipeline.VLAN
+	segment
 }
 
 func (k remoteKey) String() string { return k.network }
@@ -127,17 +127,25 @@ func (f *Feature) reconcileRemote(v *wish.View, k remoteKey, _ struct{}) struct{
 		switch record := record.(type) {
 		case transport.Peer:
 			if f.Reaches(record.Addr) {
-				f.bridge.Install(v, slices.Concat(admitPeer(record.Addr), floodTo(k.vlan, record.Addr))...)
+				f.admit(v, k.segment, record)
+				f.bridge.Install(v, floodTo(k.VLAN, record.Addr)...)
 			}
 		case transport.Endpoint:
 			if !f.Reaches(record.Peer) || record.MAC.IsMulticast() {
 				return
 			}
-			f.bridge.Install(v, sendTo(k.vlan, record)...)
+			f.bridge.Install(v, sendTo(k.VLAN, record)...)
 			if f.options.ARPResponder {
-				f.bridge.Install(v, answerFor(k.vlan, record)...)
+				f.bridge.Install(v, answerFor(k.VLAN, record)...)
 			}
 		}
 	})
 	return struct{}{}
+}
+
+// admit lets a peer use a segment. In a full mesh each peer is admitted once for all, and not once for each network.
+func (f *Feature) admit(v *wish.View, s segment, peer transport.Peer) {
+	if _, everywhere := f.Scopes.Read(v, wish.HostScope()).Records.Get(v, peer.Key()); !everywhere {
+		f.bridge.Install(v, admitTo(s, peer.Addr))
+	}
 }

@@ -39,3 +39,27 @@ func TestAnotherAgentsTunnelPortIsAdmittedUntilItIsRemoved(t *testing.T) {
 		t.Error("its number is still admitted")
 	}
 }
+
+func TestAPeerIsAdmittedOnlyToItsNetworksUnlessTheMeshIsFull(t *testing.T) {
+	h := drivetest.New(t, oneNetwork)
+	want := func(when string, toRed, inAll int) {
+		t.Helper()
+		const peers = "br-tun table=110,"
+		if red, all := h.Count(peers, "tun_id="), h.Count(peers, "tun_src="); red != toRed || all != inAll {
+			t.Errorf("%s: %d flows admit a peer, %d of them to one network; want %d and %d", when, all, red, inAll, toRed)
+		}
+	}
+	want("with one peer", 1, 1)
+
+	const hosts = 2000
+	var mesh []transport.Record
+	for addr := netip.MustParseAddr("192.0.2.2"); len(mesh) < hosts; addr = addr.Next() {
+		mesh = append(mesh, transport.Peer{Addr: addr})
+	}
+	h.Put(wish.EndpointsScope("red"), mesh...)
+	want("with all on the network", hosts, hosts)
+	h.Put(wish.HostScope(), mesh...)
+	want("in a full mesh", 0, hosts)
+	h.Delete(wish.HostScope(), mesh[0].Key())
+	want("with one host out of the mesh", 1, hosts)
+}
