@@ -278,8 +278,7 @@ func (c *Conn) Start(matchFragments bool) error {
 		flags = uint16(m.body().Uint(2))
 		return false, nil
 	}
-	hello := message(typeHello).u16(1).u16(8).u32(1 << version)
-	if err := c.ask(config, hello, message(typeGetConfig)); err != nil {
+	if err := c.ask(config, hello(), message(typeGetConfig)); err != nil {
 		return err
 	}
 	if matchFragments {
@@ -314,7 +313,7 @@ func (c *Conn) KeepAlive(ctx context.Context, interval time.Duration) error {
 }
 
 // Flows returns every flow.
-func (c *Conn) Flows() ([]Flow, error) { return dump(c, flowsRequest(), parseFlow) }
+func (c *Conn) Flows() ([]Flow, error) { return dump(c, flowsRequest(allTables), parseFlow) }
 
 // Meters returns every meter.
 func (c *Conn) Meters() ([]Meter, error) { return dump(c, metersRequest(), parseMeter) }

@@ -89,8 +89,10 @@ func PacketOut(actions string, frame []byte) Message {
 
 func multipart(kind uint16) Message { return message(typeMultipartRequest).u16(kind).pad(6) }
 
-func flowsRequest() Message {
-	return multipart(partFlows).u8(allTables).pad(3).u32(wildcard).u32(wildcard).pad(20).match("")
+func hello() Message { return message(typeHello).u16(1).u16(8).u32(1 << version) }
+
+func flowsRequest(table uint8) Message {
+	return multipart(partFlows).u8(table).pad(3).u32(wildcard).u32(wildcard).pad(20).match("")
 }
 
 func metersRequest() Message { return multipart(partMeters).u32(wildcard).pad(4) }

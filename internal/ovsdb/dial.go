@@ -57,5 +57,15 @@ func Transact(ctx context.Context, c client.Client, ops ...Operation) error {
 	return nil
 }
 
+// Commit is Transact on a connection of its own.
+func Commit(ctx context.Context, endpoint string, tlsConfig *tls.Config, ops ...Operation) error {
+	c, err := Dial(ctx, endpoint, tlsConfig)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return Transact(ctx, c, ops...)
+}
+
 // Operation is one step of a transaction.
 type Operation = libovsdb.Operation

@@ -41,6 +41,7 @@ type Bridge struct {
 	DatapathID    *string           `ovsdb:"datapath_id"`
 	FailMode      *string           `ovsdb:"fail_mode"`
 	Protocols     []string          `ovsdb:"protocols"`
+	Controllers   []string          `ovsdb:"controller"`
 	McastSnooping bool              `ovsdb:"mcast_snooping_enable"`
 	OtherConfig   map[string]string `ovsdb:"other_config"`
 	ExternalIDs   map[string]string `ovsdb:"external_ids"`
@@ -93,7 +94,7 @@ type Queue struct {
 // CloneModel implements model.CloneableModel.
 func (b *Bridge) CloneModel() model.Model {
 	c := *b
-	c.Ports, c.Protocols = slices.Clone(b.Ports), slices.Clone(b.Protocols)
+	c.Ports, c.Protocols, c.Controllers = slices.Clone(b.Ports), slices.Clone(b.Protocols), slices.Clone(b.Controllers)
 	c.DatapathID, c.FailMode = clone(b.DatapathID), clone(b.FailMode)
 	c.OtherConfig, c.ExternalIDs = maps.Clone(b.OtherConfig), maps.Clone(b.ExternalIDs)
 	return &c

@@ -56,6 +56,9 @@ type Flows struct {
 	Open map[flows.OFPort]bool
 }
 
+// IsEntry reports whether a cookie is that of the flow which puts this agent's pipeline in force.
+func IsEntry(cookie uint64) bool { return cookie == entryCookie }
+
 // ReadFlows reads br-int's flows.
 func ReadFlows(installed []flows.Installed) Flows {
 	found := Flows{Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort]bool{}}

@@ -166,7 +166,7 @@ func (j *join) iface(uuid string) (Interface, bool) {
 func bridge(b *ovsdb.Bridge) Bridge {
 	return Bridge{
 		UUID: b.UUID, Name: b.Name, DatapathType: b.DatapathType, DatapathID: value(b.DatapathID, ""),
-		FailMode: value(b.FailMode, ""), Protocols: b.Protocols, McastSnooping: b.McastSnooping,
+		FailMode: value(b.FailMode, ""), Protocols: b.Protocols, Controllers: b.Controllers, McastSnooping: b.McastSnooping,
 		OtherConfig: b.OtherConfig, ExternalIDs: b.ExternalIDs,
 	}
 }

@@ -128,7 +128,7 @@ func columns(c client.Client) *client.Monitor {
 	return c.NewMonitor(
 		client.WithTable(&r, &r.DatapathTypes, &r.InterfaceTypes, &r.OtherConfig, &r.Version),
 		client.WithTable(&b, &b.Name, &b.Ports, &b.DatapathType, &b.DatapathID, &b.FailMode, &b.Protocols,
-			&b.McastSnooping, &b.OtherConfig, &b.ExternalIDs),
+			&b.Controllers, &b.McastSnooping, &b.OtherConfig, &b.ExternalIDs),
 		client.WithTable(&p, &p.Name, &p.Interfaces, &p.Tag, &p.Trunks, &p.VLANMode, &p.QoS, &p.OtherConfig),
 		client.WithTable(&i, &i.Name, &i.Type, &i.OFPort, &i.Error, &i.PolicingKbps, &i.Options, &i.OtherConfig,
 			&i.Index, &i.MAC, &i.AdminState,

@@ -51,6 +51,8 @@ type Bridge struct {
 	Protocols                []string
 	McastSnooping            bool
 	OtherConfig, ExternalIDs map[string]string
+	// Controllers has the UUIDs of its Controller rows.
+	Controllers []string
 }
 
 // System is what belongs to the switch as a whole.
