@@ -58,12 +58,13 @@ type BridgeStatus struct {
 const (
 	Disconnected = "disconnected"
 	Held         = "held"
+	InSync       = "in sync"
 )
 
 // BridgeStatus returns the state of a managed bridge.
 func (p *Planner) BridgeStatus(name string) BridgeStatus {
 	b := p.bridge(name)
-	s := BridgeStatus{Name: name, State: "in sync", Problem: b.problem, Flows: b.Flows.Len()}
+	s := BridgeStatus{Name: name, State: InSync, Problem: b.problem, Flows: b.Flows.Len()}
 	switch {
 	case b.row == "":
 		s.State = "missing"

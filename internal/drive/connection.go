@@ -185,7 +185,7 @@ func (d *Driver) followDatabase(ctx context.Context, admitted chan<- error) {
 		defer d.database.connected.Store(false)
 		return d.config.OVSDB.Run(ctx, func(u monitor.Update) {
 			if !checked {
-				err := d.config.Admit(u)
+				err := d.config.Admit(ctx, u)
 				checked, refused = true, err != nil
 				admitted <- err
 			}

@@ -24,7 +24,7 @@ type Config struct {
 	RunDir         string
 	RequestTimeout time.Duration
 	// Admit is shown the first snapshot of OVSDB. If it returns an error, so does Run, having changed nothing.
-	Admit func(monitor.Update) error
+	Admit func(context.Context, monitor.Update) error
 	// Services run once the host is admitted.
 	Services []Service
 }

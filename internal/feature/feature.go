@@ -10,6 +10,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/device"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dvr"
+	"github.com/ovsagentd/ovsagentd/internal/feature/fdb"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
@@ -38,6 +39,7 @@ type Options struct {
 	Guard     guard.Options
 	Device    device.Options
 	Limits    limits.Options
+	FDB       fdb.Options
 }
 
 // Unserved returns why a host with these options cannot carry a segment, or nothing if it can.
@@ -61,6 +63,7 @@ type Set struct {
 	Guard    *guard.Feature
 	Device   *device.Feature
 	Limits   *limits.Feature
+	FDB      *fdb.Feature
 }
 
 // Register adds every feature to h. The order is that of their hooks, and of the side bridges.
@@ -81,6 +84,7 @@ func Register(h *wish.Host, o Options) Set {
 	s.Guard = guard.Register(h, o.Guard)
 	s.Device = device.Register(h, o.Device)
 	s.Limits = limits.Register(h, o.Limits)
+	s.FDB = fdb.Register(h, o.FDB)
 	h.Integration.Layout.CloseHooks()
 	return s
 }

@@ -6,10 +6,12 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 
 	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/feature"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
+	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -21,6 +23,8 @@ type Agent struct {
 	host     *wish.Host
 	features feature.Set
 	guard    *guardService
+	// hybrid is nil unless the control plane is Neutron.
+	hybrid *hybridService
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.
@@ -34,8 +38,28 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	a.guard = &guardService{cfg: cfg.Guard, log: cfg.Log, feature: a.features.Guard, state: "off"}
 	driver := cfg.driver()
 	driver.Services = []drive.Service{a.guard, &deviceService{feature: a.features.Device}, &limitsService{cfg: cfg, feature: a.features.Limits}}
+	driver.Admit = a.admit
+	if cfg.underNeutron() {
+		a.hybrid = newHybridService(cfg, a.host, a.features.Firewall)
+		driver.Services = append(driver.Services, a.hybrid)
+	}
+	if len(cfg.SharedDevices) > 0 {
+		driver.Services = append(driver.Services, &fdbService{log: cfg.Log, feature: a.features.FDB})
+	}
 	a.driver = drive.New(a.host, driver, t)
 	return a, nil
+}
+
+// admit refuses a host that the configuration does not fit, and does what must precede the first flows on any other.
+func (a *Agent) admit(ctx context.Context, db monitor.Update) error {
+	if err := errors.Join(a.cfg.obstacles(db)...); err != nil || !a.cfg.underNeutron() {
+		return err
+	}
+	a.hybrid.admit(ctx, db)
+	if err := a.cfg.prepareRollback(ctx, db); err != nil {
+		a.cfg.Log.Warn().Err(err).Msg("cannot give the bridges a controller; a rollback to Neutron's agent may lose packets")
+	}
+	return nil
 }
 
 // Run works until ctx ends, and then returns nil and leaves the switch forwarding. It outlives any failure of the
@@ -53,5 +77,8 @@ func Check(ctx context.Context, cfg Config) ([]error, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cfg.obstacles(db), nil
+	return cfg.Obstacles(db), nil
 }
+
+// Obstacles is Check for a caller that has a snapshot of the database.
+func (c Config) Obstacles(db monitor.Update) []error { return c.withDefaults().obstacles(db) }

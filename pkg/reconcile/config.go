@@ -48,6 +48,8 @@ type Config struct {
 	QoS bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
 	TrunkBridges bool
+	// SharedDevices has, by physical network, the NICs whose SR-IOV ports must reach the switch's ports.
+	SharedDevices map[string][]string
 
 	Log zerolog.Logger
 	// OnBind, if set, is told the time from seeing a port's interface to the switch's acknowledgement of its flows.
@@ -81,6 +83,8 @@ type Firewall struct {
 	Ethertypes []uint16
 	// FilterMulticast applies ingress rules to broadcast and multicast IP.
 	FilterMulticast bool
+	// LikeIPTables gives the verdicts of Neutron's iptables_hybrid driver, and keeps the kernel ready for its return.
+	LikeIPTables bool
 }
 
 // IGMP configures snooping on the integration bridge.

@@ -1,8 +1,6 @@
 package reconcile
 
 import (
-	"errors"
-
 	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/feature"
 	"github.com/ovsagentd/ovsagentd/internal/feature/antispoof"
@@ -18,10 +16,10 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
+	"github.com/ovsagentd/ovsagentd/internal/hybrid"
 	"github.com/ovsagentd/ovsagentd/internal/linkcheck"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
-	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 )
 
 // features gives each feature its part of the configuration.
@@ -40,6 +38,11 @@ func (c Config) features() feature.Options {
 		Device:    device.Options{Boot: linkcheck.Boot()},
 		Limits:    limits.Options{FragmentPool: c.hasFragmentPool()},
 	}
+	if c.underNeutron() {
+		o.Bridge.Controller, o.Firewall.Inherits = true, hybrid.IsDevice
+	}
+	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = c.Firewall.LikeIPTables, c.Firewall.LikeIPTables
+	o.FDB.Devices = c.SharedDevices
 	t := c.Tunnels
 	o.Tunnel = tunnel.Options{
 		Bridge: c.TunnelBridge, PatchToTunnel: c.PatchToTunnel, PatchToIntegration: c.PatchToIntegration,
@@ -58,6 +61,5 @@ func (c Config) driver() drive.Config {
 	return drive.Config{
 		Options: drive.Options{Host: c.Host, Takeover: c.Takeover, Log: c.Log, OnBind: c.OnBind, OnBatch: c.OnBatch},
 		OVSDB:   c.OVSDB, RunDir: c.RunDir, RequestTimeout: c.RequestTimeout,
-		Admit: func(db monitor.Update) error { return errors.Join(c.obstacles(db)...) },
 	}
 }

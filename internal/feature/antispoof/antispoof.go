@@ -13,7 +13,11 @@ import (
 )
 
 // Options are the host's choices.
-type Options struct{ Exempt pipeline.Exempt }
+type Options struct {
+	Exempt pipeline.Exempt
+	// LikeIPTables gives the verdicts of Neutron's iptables driver.
+	LikeIPTables bool
+}
 
 // The tables that only this feature knows.
 const (
@@ -43,6 +47,9 @@ func Register(h *wish.Host, o Options) {
 		Dropped: "anti-spoofing: the port may not announce this address",
 	})
 	h.Integration.Fixed = append(h.Integration.Fixed, fixedFlows(o)...)
+	if o.LikeIPTables {
+		likeIPTables(h)
+	}
 	h.Hooks.Prepare = append(h.Hooks.Prepare, func(_ *wish.View, p wish.Port) ([]flows.Flow, wish.Condition) {
 		return addresses(p.Wire), wish.Up()
 	})

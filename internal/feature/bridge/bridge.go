@@ -19,6 +19,8 @@ type Options struct {
 	MACTableSize int
 	// Claim holds the external_ids that say whose br-int is.
 	Claim map[string]string
+	// Controller gives a bridge a controller when its flows are lost in any case: see ovsdb.EnsureController.
+	Controller bool
 }
 
 type feature struct {
@@ -82,12 +84,14 @@ func (f *feature) ensure(v *wish.View, b *wish.Bridge) (monitor.Bridge, bool) {
 		if b.Role != pipeline.PhysicalRole { // Those are the operator's to make.
 			f.WriteAtOnce(v, ovsdb.AddBridge(f.Switch(v).UUID, b.Name,
 				ovsdb.Row{"fail_mode": "secure", "datapath_type": f.options.DatapathType})...)
+			f.ensureController(v, b)
 		}
 		return row, false
 	}
 	wrong := ovsdb.Row{}
 	if row.FailMode != "secure" {
 		wrong["fail_mode"] = "secure"
+		f.ensureController(v, b)
 	}
 	if len(row.Protocols) > 0 && !slices.Contains(row.Protocols, openFlow14) {
 		wrong["protocols"] = ovsdb.Set(append(slices.Clone(row.Protocols), openFlow14)...)
@@ -99,4 +103,10 @@ func (f *feature) ensure(v *wish.View, b *wish.Bridge) (monitor.Bridge, bool) {
 		f.WriteAtOnce(v, ovsdb.Update(ovsdb.BridgeTable, row.UUID, wrong))
 	}
 	return row, true
+}
+
+func (f *feature) ensureController(v *wish.View, b *wish.Bridge) {
+	if f.options.Controller {
+		f.WriteAtOnce(v, ovsdb.EnsureController(b.Name)...)
+	}
 }

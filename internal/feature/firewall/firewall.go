@@ -20,12 +20,18 @@ type Options struct {
 	Exempt   pipeline.Exempt
 	// FilterMulticast applies ingress rules to broadcast and multicast IP.
 	FilterMulticast bool
+	// LikeIPTables gives the verdicts of Neutron's iptables driver.
+	LikeIPTables bool
+	// Inherits, if set, says which devices may have Inherited connections.
+	Inherits func(device string) bool
 }
 
 // Feature is the registered feature.
 type Feature struct {
 	*wish.Host
 	options Options
+	// Inherited has, by device, the connections that began under iptables.
+	Inherited *graph.Table[string, []Connection]
 
 	conjunctions *wish.Pool
 	profiles     *graph.Derived[profileKey, profile]
@@ -46,6 +52,12 @@ func Register(h *wish.Host, o Options) *Feature {
 
 	h.Integration.Layout.Declare(tables()...)
 	h.Integration.Fixed = append(h.Integration.Fixed, fixedFlows(o)...)
+	if o.LikeIPTables {
+		h.Integration.Fixed = append(h.Integration.Fixed, likeIPTables()...)
+	}
+	if f.Inherited = graph.NewTable[string, []Connection](h.Graph); o.Inherits != nil {
+		h.Hooks.Wired = append(h.Hooks.Wired, f.inherit)
+	}
 	h.Hooks.Admit = append(h.Hooks.Admit, f.admit)
 	h.Hooks.Serve = append(h.Hooks.Serve, f.serve)
 	h.Hooks.Wired = append(h.Hooks.Wired, func(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {

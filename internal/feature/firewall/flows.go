@@ -92,12 +92,17 @@ func (s side) resuming(opposite side) []flows.Flow {
 		for protocol, ports := range map[uint64]flows.Action{
 			ipproto.TCP: flows.Swap(flows.TCPSrc, flows.TCPDst), ipproto.UDP: flows.Swap(flows.UDPSrc, flows.UDPDst),
 		} {
-			turn := flows.Sequence(flows.Swap(flows.EthSrc, flows.EthDst), flows.Swap(f.Src, f.Dst), ports)
 			all = append(all, s.state.Flow(pipeline.High+1, ended.And(f.Is(), flows.Eq(flows.IPProto, protocol))...).Do(
-				pipeline.Allowed.Lower(), turn, pipeline.Asking.Raise(), opposite.profile.Run(), pipeline.Asking.Lower(), turn, s.resume.Goto()))
+				askTurnedRound(opposite, f, ports), s.resume.Goto()))
 		}
 	}
 	return all
+}
+
+// askTurnedRound notes whether the rules of side s allow the connection of which the packet is a reply.
+func askTurnedRound(s side, f match.Family, swapPorts flows.Action) flows.Action {
+	turn := flows.Sequence(flows.Swap(flows.EthSrc, flows.EthDst), flows.Swap(f.Src, f.Dst), swapPorts)
+	return flows.Sequence(pipeline.Allowed.Lower(), turn, pipeline.Asking.Raise(), s.profile.Run(), pipeline.Asking.Lower(), turn)
 }
 
 func (s side) fixed() []flows.Flow {
