@@ -18,6 +18,7 @@ import (
 func (a *app) loadConfig() (*config.Config, error) {
 	sources := a.sources
 	sources.Environ = a.environ
+	sources.Searched = config.SearchPath(a.getenv)
 	return config.Load(sources)
 }
 

@@ -38,10 +38,10 @@ func TestConfigTakesNeutronsFlags(t *testing.T) {
 
 func TestConfigPrintsWhatRunWouldRefuse(t *testing.T) {
 	file := saveConfig(t, t.TempDir(), "a.ini",
-		"[DEFAULT]\ntransport_url = rabbit://u:hunter2@192.0.2.1/\n[securitygroup]\nfirewall_driver = iptables_hybrid\n")
+		"[DEFAULT]\ntransport_url = rabbit://u:hunter2@192.0.2.1/\n[securitygroup]\nfirewall_driver = iptables\n")
 	got := invoke(t, "config", "--config-file", file)
 	if got.code != exitOK || !strings.Contains(got.stderr, "run would refuse: "+file+":4") ||
-		!strings.Contains(got.stdout, "securitygroup.firewall_driver = iptables_hybrid  ("+file+":4)\n") ||
+		!strings.Contains(got.stdout, "securitygroup.firewall_driver = iptables  ("+file+":4)\n") ||
 		!strings.Contains(got.stdout, "rabbit://u:***@192.0.2.1/") || strings.Contains(got.stdout+got.stderr, "hunter2") {
 		t.Errorf("got %+v", got)
 	}

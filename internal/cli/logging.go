@@ -83,6 +83,8 @@ type daemonLog struct {
 	load    func() (*config.Config, error)
 	hangups chan os.Signal
 	closers []io.Closer
+	// elsewhere says that there is a destination besides standard error.
+	elsewhere bool
 }
 
 // openDaemonLog opens the destinations that cfg names. From here until Close, SIGHUP does not end the process.
@@ -110,7 +112,7 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 		}
 		sinks, l.closers = append(sinks, zerolog.SyslogLevelWriter(w)), append(l.closers, w)
 	}
-	if cfg.Log.Stderr || len(sinks) == 0 {
+	if l.elsewhere = len(sinks) > 0; cfg.Log.Stderr || !l.elsewhere {
 		sinks = append(sinks, a.stderrSink(cfg.Log))
 	}
 	l.level.set(cfg.Log.Level)
@@ -135,6 +137,15 @@ func (l *daemonLog) Run(ctx context.Context) error {
 		l.level.set(cfg.Log.Level)
 		l.Logger.Info().Stringer("log_level", cfg.Log.Level).Msg("reread the log level; other options need a restart")
 	}
+}
+
+// closeAfter closes the destinations. If the daemon ends with an error, those that are not standard error get it first,
+// since the caller prints it only there.
+func (l *daemonLog) closeAfter(err error) error {
+	if err != nil && l.elsewhere {
+		l.Logger.Error().Err(err).Msg("cannot run")
+	}
+	return errors.Join(err, l.Close())
 }
 
 // Close closes the destinations.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -63,6 +64,7 @@ func Main(args []string) int {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, stop) })()
 
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, environ: os.Environ()}
+	a.sources.AsNeutronAgent = filepath.Base(os.Args[0]) == config.NeutronAgent
 	return a.execute(ctx, args)
 }
 

@@ -19,19 +19,19 @@ func (a *app) runCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	takeover := cmd.Flags().Bool("takeover", false,
-		"start although this host's ports were bound under another configuration, and close those that this one lacks")
+		"start although this configuration lacks something that the host has now, and close the ports that it cannot serve")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := a.loadConfig()
 		if err != nil {
 			return err
 		}
-		warnings, err := cfg.Check()
-		if err != nil {
-			return err
-		}
+		warnings, refusal := cfg.Check()
 		log, err := a.openDaemonLog(cfg)
 		if err != nil {
-			return err
+			return errors.Join(refusal, err)
+		}
+		if refusal != nil {
+			return log.closeAfter(refusal)
 		}
 		for _, w := range warnings {
 			log.Logger.Warn().Msg(w)
@@ -42,7 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 		err = daemon.Run(ctx, cfg, daemon.Options{Takeover: *takeover, Version: readBuild().Version, Log: log.Logger})
 		cancel()
 		reloading.Wait()
-		return errors.Join(err, log.Close())
+		return log.closeAfter(err)
 	}
 	return cmd
 }

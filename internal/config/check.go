@@ -144,27 +144,30 @@ func (k *checker) extensions() {
 	lost := map[string]string{
 		"log":           "security group logging",
 		"local_ip":      "Local IPs",
-		"fdb":           "traffic between SR-IOV and switch ports of one host",
 		"metadata_path": "its metadata path (neutron-metadata-agent can serve metadata instead)",
 		"dns_forwarder": "its DNS forwarder (neutron-dhcp-agent can serve DNS instead)",
 	}
 	for _, name := range k.Agent.Extensions {
-		if name == ExtensionQoS || name == ExtensionDHCP || name == "" {
+		if name == ExtensionQoS || name == ExtensionDHCP || name == ExtensionFDB || name == "" {
 			continue
 		}
 		what, known := lost[name]
 		if !known {
 			what = "it"
 		}
-		k.refuse("agent.extensions", "the extension %s is not supported, only qos and dhcp are; "+
+		k.refuse("agent.extensions", "the extension %s is not supported, only qos, dhcp and fdb are; "+
 			"remove it if this host can do without %s, or keep Neutron's agent here", quote(name), what)
+	}
+	if k.Agent.HasExtension(ExtensionFDB) && len(k.Agent.SharedDevices) == 0 {
+		k.refuse("agent.extensions", "the extension fdb needs fdb.shared_physical_device_mappings; set that, or remove the extension")
 	}
 }
 
 func (k *checker) firewall() {
-	noop := firewallOf(k.SecurityGroup.FirewallDriver) == firewallNoop
 	switch {
-	case k.loaded.securityGroups && noop:
+	case k.SecurityGroup.Hybrid && k.Kind() != KindNeutron:
+		k.refuse("securitygroup.firewall_driver", "iptables_hybrid is for hosts under Neutron; use openvswitch")
+	case k.loaded.securityGroups && !k.SecurityGroup.HasDriver():
 		k.warn("securitygroup.firewall_driver", "security groups are not enforced without a driver; set it to openvswitch to enforce them")
 	case !k.loaded.securityGroups:
 		k.warn("securitygroup.enable_security_group", "is off, so security groups are not enforced on this host")

@@ -26,6 +26,8 @@ type Config struct {
 	StatePath string
 	// SavedStateMaxAge is how long the saved state may be used after the control plane was last fresh. Zero turns it off.
 	SavedStateMaxAge time.Duration
+	// Files has the files that were read, in order.
+	Files []string
 
 	OVS           OVS
 	Agent         Agent
@@ -110,6 +112,7 @@ type OVS struct {
 const (
 	ExtensionQoS  = "qos"
 	ExtensionDHCP = "dhcp"
+	ExtensionFDB  = "fdb"
 )
 
 // Agent holds the choices of forwarding.
@@ -127,6 +130,8 @@ type Agent struct {
 	ARPResponder       bool
 	DistributedRouting bool
 	Extensions         []string
+	// SharedDevices has the NICs that each physical network shares with SR-IOV ports, for the fdb extension.
+	SharedDevices map[string][]string
 
 	// ReportInterval is the period of heartbeats. Zero turns them off.
 	ReportInterval time.Duration
@@ -140,12 +145,17 @@ func (a Agent) HasExtension(name string) bool { return slices.Contains(a.Extensi
 type SecurityGroup struct {
 	// Enabled is the effective value: enable_security_group is true and the driver is not noop.
 	Enabled bool
+	// Hybrid says that the driver is iptables_hybrid.
+	Hybrid bool
 	// FirewallDriver is as the user wrote it.
 	FirewallDriver      string
 	PermittedEthertypes []uint16
 	// FilterMulticast applies ingress rules to broadcast and multicast IP too.
 	FilterMulticast bool
 }
+
+// HasDriver reports whether the driver is another than noop.
+func (s SecurityGroup) HasDriver() bool { return firewallOf(s.FirewallDriver) != firewallNoop }
 
 // DHCP configures the dhcp extension.
 type DHCP struct {

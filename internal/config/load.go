@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/knadh/koanf/v2"
 	"github.com/rs/zerolog"
 
 	"github.com/ovsagentd/ovsagentd/internal/oslo"
@@ -38,8 +37,8 @@ type loaded struct {
 func Load(sources Sources) (*Config, error) {
 	c := &Config{Rabbit: oslo.DefaultConfig()}
 	c.loaded.options = c.options()
-	r := &reader{options: newIndex(c.loaded.options), merged: koanf.New("."), env: parseEnviron(sources.Environ)}
-	r.read(sources)
+	r := readAll(newIndex(c.loaded.options), sources)
+	c.Files = r.files
 
 	hostname, err := os.Hostname()
 	if err != nil {
@@ -74,10 +73,7 @@ func (r *reader) withDefaults(placeholders *strings.Replacer) map[string]setting
 			settings[o.key()] = s
 		}
 	}
-	neutron := r.sawINI
-	if s, ok := settings[keyTransportURL]; ok {
-		neutron = kindOf(s.Text) == KindNeutron
-	}
+	neutron := r.underNeutron()
 	for _, o := range r.options.all {
 		key := o.key()
 		if _, set := settings[key]; !set {
@@ -131,7 +127,14 @@ func (c *Config) derive() {
 
 	a := &c.Agent
 	a.ARPResponder = a.L2Population && (a.ARPResponder || a.DistributedRouting && len(a.TunnelTypes) > 0)
-	c.SecurityGroup.Enabled = l.securityGroups && firewallOf(c.SecurityGroup.FirewallDriver) == firewallOVS
+
+	s := &c.SecurityGroup
+	driver := firewallOf(s.FirewallDriver)
+	s.Hybrid = driver == firewallHybrid
+	s.Enabled = l.securityGroups && (s.Hybrid || driver == firewallOVS)
+	if s.Hybrid && s.Enabled && c.Origin("securitygroup.filter_multicast") == OriginDefault {
+		s.FilterMulticast, l.values["securitygroup.filter_multicast"] = true, true
+	}
 }
 
 // Flat returns every option by "section.name", typed as oslo.config would yield it, with secrets hidden.

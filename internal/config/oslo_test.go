@@ -43,7 +43,7 @@ func asJSON(t *testing.T, v any) (decoded any) {
 func TestDeployments(t *testing.T) {
 	// What each deployment must change before the daemon starts.
 	for name, obstacles := range map[string][]string{
-		"kolla":           {"kolla.openvswitch_agent.ini:9: securitygroup.firewall_driver"},
+		"kolla":           nil,
 		"charm-dpdk":      {`extension "log"`},
 		"devstack":        {`extension "metadata_path"`, `extension "dns_forwarder"`},
 		"guide-vlan-only": nil,

@@ -97,6 +97,24 @@ func parseBridgeMappings(items []string) (map[string]string, error) {
 	return bridges, nil
 }
 
+func parseSharedDevices(items []string) (map[string][]string, error) {
+	if len(items) == 0 {
+		return nil, nil //nolint:nilnil // No mappings are no fault.
+	}
+	devices := map[string][]string{}
+	for _, item := range items {
+		if item == "" {
+			continue
+		}
+		physnet, device, ok := cutPair(item)
+		if _, err := parseName(device); !ok || err != nil || physnet == "" {
+			return devices, mistyped(item, "PHYSNET:DEVICE, such as physnet1:eth1, with commas between mappings")
+		}
+		devices[physnet] = append(devices[physnet], device)
+	}
+	return devices, nil
+}
+
 func parseTunnelTypes(items []string) (types []transport.NetworkType, err error) {
 	for _, item := range items {
 		switch t := transport.NetworkType(item); {
@@ -134,6 +152,7 @@ const (
 	firewallUnknown firewall = iota
 	firewallNoop
 	firewallOVS
+	firewallHybrid
 	firewallIPTables
 )
 
@@ -145,8 +164,9 @@ func firewallOf(driver string) firewall {
 		return firewallNoop
 	case "openvswitch", linux + "openvswitch_firewall.ovsfirewalldriver", linux + "openvswitch_firewall.firewall.ovsfirewalldriver":
 		return firewallOVS
-	case "iptables", "iptables_hybrid",
-		linux + "iptables_firewall.iptablesfirewalldriver", linux + "iptables_firewall.ovshybridiptablesfirewalldriver":
+	case "iptables_hybrid", linux + "iptables_firewall.ovshybridiptablesfirewalldriver":
+		return firewallHybrid
+	case "iptables", linux + "iptables_firewall.iptablesfirewalldriver":
 		return firewallIPTables
 	}
 	return firewallUnknown
@@ -155,11 +175,11 @@ func firewallOf(driver string) firewall {
 func parseFirewallDriver(s string) (string, error) {
 	switch firewallOf(s) {
 	case firewallIPTables:
-		return s, fmt.Errorf("%.100q needs iptables, which this agent does not program; "+
-			"move the host to firewall_driver = openvswitch under Neutron's agent first", s)
+		return s, fmt.Errorf("%.100q is the driver for Linux bridges, and filters no port of Open vSwitch; "+
+			"use iptables_hybrid or openvswitch", s)
 	case firewallUnknown:
-		return s, mistyped(s, "a driver that this agent has; use openvswitch, or noop for no filtering")
-	case firewallNoop, firewallOVS:
+		return s, mistyped(s, "a driver that this agent has; use openvswitch, iptables_hybrid, or noop for no filtering")
+	case firewallNoop, firewallOVS, firewallHybrid:
 	}
 	return s, nil
 }

@@ -28,6 +28,10 @@ type Sources struct {
 	// Environ is in the form of os.Environ.
 	Environ []string
 	Flags   []Flag
+	// Searched has the directories in which Neutron's programs look for files that Paths does not name: see SearchPath.
+	Searched []string
+	// AsNeutronAgent says that the program was started under the name of Neutron's agent.
+	AsNeutronAgent bool
 }
 
 // Path is the argument of --config-file or --config-dir.
@@ -115,17 +119,44 @@ type reader struct {
 	env     map[string]string
 
 	merged   *koanf.Koanf
+	files    []string
 	sawINI   bool
 	faults   []error
 	warnings []string
 }
 
-func (r *reader) read(sources Sources) {
-	paths := sources.Paths
-	if len(paths) == 0 {
-		paths = []Path{{Name: r.env["OVSAGENTD_CONFIG_FILE"]}, {Name: r.env["OVSAGENTD_CONFIG_DIR"], Dir: true}}
-		paths = slices.DeleteFunc(paths, func(p Path) bool { return p.Name == "" })
+// readAll reads the sources. Whether Neutron's default files are among them shows only once the others have been read.
+func readAll(options index, sources Sources) *reader {
+	env := parseEnviron(sources.Environ)
+	named := sources.Paths
+	if len(named) == 0 {
+		named = []Path{{Name: env["OVSAGENTD_CONFIG_FILE"]}, {Name: env["OVSAGENTD_CONFIG_DIR"], Dir: true}}
+		named = slices.DeleteFunc(named, func(p Path) bool { return p.Name == "" })
 	}
+	read := func(paths []Path) *reader {
+		r := &reader{options: options, merged: koanf.New("."), env: env, sawINI: sources.AsNeutronAgent}
+		r.read(paths, sources.Flags)
+		return r
+	}
+	r := read(named)
+	if !r.sawINI || !r.underNeutron() {
+		return r
+	}
+	if unnamed := unnamedPaths(sources.Searched, named); len(unnamed) > 0 {
+		return read(append(unnamed, named...))
+	}
+	return r
+}
+
+// underNeutron reports whether what has been read makes neutron-server the control plane.
+func (r *reader) underNeutron() bool {
+	if s, ok := r.merged.Get(keyTransportURL).(setting); ok && !s.Default {
+		return kindOf(s.Text) == KindNeutron
+	}
+	return r.sawINI
+}
+
+func (r *reader) read(paths []Path, flags []Flag) {
 	for _, p := range paths {
 		if p.Dir {
 			r.readDir(p.Name)
@@ -135,7 +166,7 @@ func (r *reader) read(sources Sources) {
 	}
 	r.merge(r.osloEnvironment())
 	r.merge(r.ownEnvironment())
-	r.merge(r.flags(sources.Flags))
+	r.merge(r.flags(flags))
 }
 
 func (r *reader) merge(l layer) {
@@ -192,6 +223,7 @@ func isYAML(name string) bool {
 }
 
 func (r *reader) readFile(name string) {
+	r.files = append(r.files, name)
 	data, err := readAtMost(name, maxFileBytes+1)
 	switch {
 	case err != nil:

@@ -98,7 +98,7 @@ func (c *Config) switchOptions() []option {
 			"system, netdev for userspace and DPDK, or dummy for trials without root."),
 		honoured("vhostuser_socket_dir", text(&o.VhostUserSocketDir), "/var/run/openvswitch", "Reported to neutron-server."),
 		honoured("ovsdb_connection", checkedText(&o.OVSDBConnection, parseOVSDBConnection), "tcp:127.0.0.1:6640",
-			"unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT.").onNATS("unix:$OVS_RUNDIR/db.sock"),
+			"unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT. Under Neutron, a missing local listener is added.").onNATS("unix:$OVS_RUNDIR/db.sock"),
 		honoured("ssl_key_file", text(&o.SSLKeyFile), "", "The private key, needed for ssl:."),
 		honoured("ssl_cert_file", text(&o.SSLCertFile), "", "The certificate, needed for ssl:."),
 		honoured("ssl_ca_cert_file", text(&o.SSLCACertFile), "", "The authority, needed for ssl:. The server's name is not checked."),
@@ -108,9 +108,9 @@ func (c *Config) switchOptions() []option {
 		noMeaning("qos_meter_bandwidth", anyBoolean(), "false", "Bandwidth is always limited by meters."),
 		honoured("trunk_enabled", boolean(&o.TrunkEnabled), "true", "Wire trunks."),
 		honoured("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "IGMP snooping on the integration bridge."),
-		honoured("igmp_flood", boolean(&o.IGMPFlood), "false", "With snooping, send all multicast to the uplinks."),
+		honoured("igmp_flood", boolean(&o.IGMPFlood), "false", "With snooping, send all multicast to the uplinks. Unset under Neutron, the switch keeps its setting."),
 		honoured("igmp_flood_reports", boolean(&o.IGMPFloodReports), "true", "With snooping, send reports to the uplinks."),
-		honoured("igmp_flood_unregistered", boolean(&o.IGMPFloodUnregistered), "false", "With snooping, flood groups that nobody joined."),
+		honoured("igmp_flood_unregistered", boolean(&o.IGMPFloodUnregistered), "false", "With snooping, flood groups that nobody joined. Unset under Neutron, the switch keeps its setting, or floods."),
 		noMeaning("ovsdb_debug", anyBoolean(), "false", "Use log_level."),
 		noMeaning("of_listen_address", address(new(netip.Addr)), "127.0.0.1", noController),
 		honoured("of_listen_port", integer(&o.OFListenPort, 0, math.MaxUint16), "6633",
@@ -140,7 +140,7 @@ func (c *Config) placementOptions() []option {
 }
 
 func (c *Config) agentOptions() []option {
-	const noPolling, noChildren, noIPTables = "Nothing is polled.", "The daemon starts no other program.", "iptables is not used."
+	const noPolling, noChildren, noIPTables = "Nothing is polled.", "The daemon uses no root helper, and keeps no child process.", "The rules are enforced in OpenFlow."
 	a := &c.Agent
 	dscp := whole(0, 63, func(n int64) { a.DSCP = new(uint8(n)) }) //nolint:gosec // The range is checked.
 	return inSection("agent",
@@ -153,7 +153,7 @@ func (c *Config) agentOptions() []option {
 		honoured("l2_population", boolean(&a.L2Population), "false", "Forward by the control plane's addresses.").onNATS("true"),
 		honoured("arp_responder", boolean(&a.ARPResponder), "false", "Answer ARP locally. It needs l2_population.").onNATS("true"),
 		honoured("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "DVR. Over tunnels it needs l2_population."),
-		honoured("extensions", plainList(&a.Extensions, ExtensionQoS, ExtensionDHCP), "", "qos and dhcp. Any other is refused.").onNATS("qos,dhcp"),
+		honoured("extensions", plainList(&a.Extensions, ExtensionQoS, ExtensionDHCP, ExtensionFDB), "", "qos, dhcp and fdb. Any other is refused.").onNATS("qos,dhcp"),
 		honoured("report_interval", fractionalSeconds(&a.ReportInterval), "30", "Seconds between heartbeats. 0 is none."),
 		honoured("log_agent_heartbeats", boolean(&a.LogHeartbeats), "false", "Ask neutron-server to log them."),
 		refused("baremetal_smartnic", anyBoolean(), "false", "Keep Neutron's agent on a Smart NIC."),
@@ -180,12 +180,14 @@ func (c *Config) featureOptions() []option {
 		inSection("securitygroup",
 			honoured("enable_security_group", boolean(&c.loaded.securityGroups), "true", "Enforce security groups."),
 			honoured("firewall_driver", checkedText(&s.FirewallDriver, parseFirewallDriver), "",
-				"openvswitch or noop, by alias or class path. Unset is noop. The iptables drivers are refused.").onNATS("openvswitch"),
+				"openvswitch, iptables_hybrid or noop, by alias or class path. Unset is noop.").onNATS("openvswitch"),
 			honoured("permitted_ethertypes", list(&s.PermittedEthertypes, parseEthertypes), "", "Ethertypes that pass unfiltered, such as 0x4008."),
 			honoured("filter_multicast", boolean(&s.FilterMulticast), "false",
-				"Apply ingress rules to broadcast and multicast IP too. Neutron's agent does not.").onNATS("true"),
-			noMeaning("enable_ipset", anyBoolean(), "true", "iptables is not used."),
+				"Apply ingress rules to broadcast and multicast IP too. With iptables_hybrid the default is true.").onNATS("true"),
+			noMeaning("enable_ipset", anyBoolean(), "true", "The rules are enforced in OpenFlow."),
 		),
+		inSection("fdb", honoured("shared_physical_device_mappings", list(&c.Agent.SharedDevices, parseSharedDevices), "",
+			"PHYSNET:DEVICE for each NIC that also has SR-IOV ports. The fdb extension needs it.")),
 		inSection("dhcp",
 			honoured("enable_ipv6", boolean(&d.EnableIPv6), "true", "Answer DHCPv6 too."),
 			honoured("dhcp_renewal_time", seconds(&d.RenewalTime, 0), "0", "T1 in seconds. 0 is half the lease."),
@@ -292,7 +294,6 @@ func (*Config) foreignOptions() []option {
 			noMeaning("local_output_log_base", anyText(), "", log),
 		),
 		inSection("local_ip", noMeaning("static_nat", anyBoolean(), "false", of("local_ip"))),
-		inSection("fdb", noMeaning("shared_physical_device_mappings", anyList(), "", of("fdb"))),
 		inSection("metadata",
 			noMeaning("provider_cidr", anyText(), "240.0.0.0/16", metadata),
 			noMeaning("provider_vlan_id", anyInteger(), "1", metadata),

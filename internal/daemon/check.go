@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,6 +22,8 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/guard"
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/internal/neutron"
+	"github.com/ovsagentd/ovsagentd/internal/takeover"
+	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 )
 
 // Result is how much a Finding weighs.
@@ -51,12 +54,14 @@ type Report struct {
 
 // The subjects of findings.
 const (
-	aboutConfig = "configuration"
-	aboutHost   = "host"
-	aboutSwitch = "switch"
-	aboutPorts  = "ports"
-	aboutPlane  = "control plane"
-	aboutGuard  = "guard"
+	aboutConfig   = "configuration"
+	aboutHost     = "host"
+	aboutSwitch   = "switch"
+	aboutPorts    = "ports"
+	aboutTakeover = "takeover"
+	aboutVerdicts = "verdicts"
+	aboutPlane    = "control plane"
+	aboutGuard    = "guard"
 )
 
 // checkTimeout bounds each of Check's questions that has no bound of its own.
@@ -79,28 +84,54 @@ func Unreadable(err error) (r Report) {
 	return r
 }
 
+// checker gathers the findings for both Check and Run, so that they cannot disagree.
 type checker struct {
 	Report
-	cfg *config.Config
-	// inherited counts the ports that Neutron's agent has opened, on a switch that ovsagentd has never had.
-	inherited int
+	cfg      *config.Config
+	takeover bool
+	// starting is set for Run, which leaves to the agent what that finds out anyway.
+	starting bool
+	// refusals has the obstacles that Run does not start with. It waits for the others to go away.
+	refusals []error
+
+	// db is empty if OVSDB could not be read.
+	db       monitor.Update
+	outgoing takeover.Outgoing
+}
+
+// refuseStart enters each cause of err, if there is any, as a reason not to start.
+func (c *checker) refuseStart(subject string, err error) {
+	if err != nil {
+		c.refuse(subject, err)
+		c.refusals = append(c.refusals, err)
+	}
+}
+
+func (c *checker) refuseUnlessTakeover(subject, format string, args ...any) {
+	if c.takeover {
+		c.add(Note, subject, "overridden: "+format, args...)
+	} else {
+		c.refuseStart(subject, fmt.Errorf(format, args...))
+	}
 }
 
 // Check says whether the daemon could run with cfg. It changes nothing, and disturbs no agent that is running.
 func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
-	c := checker{cfg: cfg}
+	c := checker{cfg: cfg, takeover: takeover}
 	warnings, err := cfg.Check()
 	if c.refuse(aboutConfig, err); err == nil {
 		c.add(Fine, aboutConfig, "host %s, control plane %s", cfg.Host, cfg.Kind())
 	}
+	if len(cfg.Files) > 0 {
+		c.add(Fine, aboutConfig, "read %s", strings.Join(cfg.Files, ", "))
+	}
 	for _, w := range warnings {
 		c.add(Note, aboutConfig, "%s", w)
 	}
-	c.host()
-	c.openvSwitch(ctx, takeover)
+	c.thisHost(ctx)
 	switch cfg.Kind() {
 	case config.KindNeutron:
-		c.neutron(ctx, takeover)
+		c.neutron(ctx)
 	case config.KindNATS:
 		c.nats(ctx)
 	case config.KindEmbedded:
@@ -111,16 +142,40 @@ func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
 	return c.Report
 }
 
+// preflight makes Check's findings about this host for Run, before the control plane hears of it. It returns the
+// switch's database, which is empty if OVSDB is not up yet; the agent then judges its ports when it is.
+func preflight(ctx context.Context, cfg *config.Config, o Options) (monitor.Update, error) {
+	c := checker{cfg: cfg, takeover: o.Takeover, starting: true}
+	if c.thisHost(ctx); len(c.refusals) > 0 {
+		return c.db, errors.Join(c.refusals...)
+	}
+	for _, f := range c.Findings {
+		if f.Result == Note {
+			o.Log.Warn().Msg(f.Message)
+		}
+	}
+	return c.db, nil
+}
+
+func (c *checker) thisHost(ctx context.Context) {
+	c.host()
+	c.openvSwitch(ctx)
+	if c.cfg.Kind() == config.KindNeutron {
+		c.outgoingAgent(ctx)
+		c.rollback()
+	}
+}
+
 func (c *checker) host() {
-	running := isLocked(c.cfg.OVS.RunDir)
+	running := !c.starting && isLocked(c.cfg.OVS.RunDir)
 	if running {
 		c.add(Note, aboutHost, "ovsagentd is running on this switch; stop it before starting another")
 	}
 	for _, err := range hostObstacles(c.cfg) {
-		if errors.Is(err, errNeutronAgent) {
+		if errors.Is(err, errNeutronAgent) && !c.starting { // Check is meant to be run beside it.
 			c.add(Note, aboutHost, "%v", err)
 		} else {
-			c.refuse(aboutHost, err)
+			c.refuseStart(aboutHost, err)
 		}
 	}
 	if err := writable(c.cfg.StatePath); err != nil {
@@ -148,20 +203,21 @@ func writable(dir string) error {
 	return unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 }
 
-func (c *checker) neutron(ctx context.Context, takeover bool) {
+func (c *checker) neutron(ctx context.Context) {
 	found, err := neutron.Probe(ctx, c.cfg)
 	switch {
 	case err != nil:
 		c.add(Obstacle, aboutPlane, "%v", err)
-	case found.Ports == 0 && c.inherited > 0 && !takeover:
+	case found.Ports == 0 && c.inheritedPorts() > 0 && !c.takeover:
 		c.add(Obstacle, aboutPlane, "the switch has %d working ports, and neutron-server binds none to host %q; "+
-			"set host to the name that 'openstack network agent list' shows", c.inherited, c.cfg.Host)
+			"set host to the name that 'openstack network agent list' shows", c.inheritedPorts(), c.cfg.Host)
 	default:
 		c.add(Fine, aboutPlane, "neutron-server answers through %s, and binds %d ports to this host", found.Broker, found.Ports)
 	}
 	for _, w := range found.Warnings {
 		c.add(Note, aboutPlane, "%s", w)
 	}
+	c.verdicts(found.Secured)
 }
 
 func (c *checker) nats(ctx context.Context) {

@@ -5,43 +5,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
-	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/trace"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
-	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
-func (c *checker) openvSwitch(ctx context.Context, takeover bool) {
+func (c *checker) openvSwitch(ctx context.Context) {
 	settings, err := agentConfig(c.cfg)
 	if err != nil {
 		return // Config.Check has named the key or certificate.
 	}
-	settings.Takeover = takeover
-	db, err := settings.OVSDB.Snapshot(ctx)
-	var obstacles []error
-	if err == nil {
-		obstacles, err = reconcile.Check(ctx, settings)
+	settings.Takeover = c.takeover
+	c.refuseStart(aboutSwitch, datapathObstacle(ctx, c.cfg))
+	c.db, err = settings.OVSDB.Snapshot(ctx)
+	if target, socket := listenerFor(c.cfg); target != "" && errors.Is(err, syscall.ECONNREFUSED) {
+		if db, failure := socket.Snapshot(ctx); failure == nil {
+			c.add(Fine, aboutSwitch, "nothing listens at %s; the daemon will add the manager %s", settings.OVSDB.Endpoint, target)
+			c.db, settings.OVSDB, err = db, socket, nil
+		}
 	}
 	if err != nil {
 		c.add(Obstacle, aboutSwitch, "cannot read OVSDB at %s: %v; start ovsdb-server, run as a user that may reach it, "+
 			"or correct ovs.ovsdb_connection", c.cfg.OVS.OVSDBConnection, DialCause(err))
 		return
 	}
-	c.add(Fine, aboutSwitch, "ovsdb-server answers at %s", c.cfg.OVS.OVSDBConnection)
-	c.version(ctx, *db.System)
-	c.refuse(aboutSwitch, datapathObstacle(ctx, c.cfg))
-	c.bridges(ctx, db.Bridges.Put)
-	if c.refuse(aboutPorts, errors.Join(obstacles...)); len(obstacles) == 0 {
+	c.add(Fine, aboutSwitch, "ovsdb-server answers at %s", settings.OVSDB.Endpoint)
+	c.version(ctx, *c.db.System)
+	c.bridges(ctx, c.db.Bridges.Put)
+	obstacles := settings.Obstacles(c.db)
+	if c.refuseStart(aboutPorts, errors.Join(obstacles...)); len(obstacles) == 0 {
 		c.add(Fine, aboutPorts, "nothing recorded on the switch conflicts with this configuration")
 	}
-	c.ports(db)
+	c.offloads()
 }
 
 // DialCause returns the system's own reason for a failed connection, without the layers that each repeat the address.
@@ -57,7 +60,9 @@ func (c *checker) version(ctx context.Context, system monitor.System) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	version := system.Version
-	if text, err := trace.Appctl(ctx, c.cfg.OVS.RunDir, "version"); err != nil {
+	if text, err := trace.Appctl(ctx, c.cfg.OVS.RunDir, "version"); err != nil && c.starting {
+		return // What OVSDB says of a switch that is not running may be from before an upgrade.
+	} else if err != nil {
 		c.add(Note, aboutSwitch, "'ovsagentd trace' will not work: cannot %v", err)
 	} else {
 		line, _, _ := strings.Cut(text, "\n")
@@ -68,17 +73,18 @@ func (c *checker) version(ctx context.Context, system monitor.System) {
 	case err != nil:
 		c.add(Note, aboutSwitch, "the version of Open vSwitch is not known; it must be 3.0 or later")
 	case major < 3:
-		c.add(Obstacle, aboutSwitch, "Open vSwitch %s has no OpenFlow 1.4 flow monitors; upgrade it to 3.0 or later", version)
+		c.refuseStart(aboutSwitch, fmt.Errorf("the switch's version, %s, has no OpenFlow 1.4 flow monitors; upgrade Open vSwitch "+
+			"to 3.0 or later", version))
 	default:
 		c.add(Fine, aboutSwitch, "Open vSwitch %s", version)
 	}
 	if types := system.DatapathTypes; len(types) > 0 && !slices.Contains(types, c.cfg.OVS.DatapathType) {
-		c.add(Obstacle, aboutSwitch, "the switch has no %s datapath, only %s; load the openvswitch kernel module, or change "+
-			"ovs.datapath_type", c.cfg.OVS.DatapathType, strings.Join(types, " and "))
+		c.refuseStart(aboutSwitch, fmt.Errorf("the switch has no %s datapath, only %s; load the openvswitch kernel module, or change "+
+			"ovs.datapath_type", c.cfg.OVS.DatapathType, strings.Join(types, " and ")))
 	}
 	for _, kind := range c.cfg.Agent.TunnelTypes {
 		if types := system.InterfaceTypes; len(types) > 0 && !slices.Contains(types, string(kind)) {
-			c.add(Obstacle, aboutSwitch, "the switch cannot make %s tunnels; take that out of agent.tunnel_types", kind)
+			c.refuseStart(aboutSwitch, fmt.Errorf("the switch cannot make %s tunnels; take that out of agent.tunnel_types", kind))
 		}
 	}
 }
@@ -117,12 +123,16 @@ func (c *checker) bridge(ctx context.Context, b monitor.Bridge) {
 	ctx, done := context.WithTimeout(ctx, checkTimeout)
 	defer done()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
-	if err != nil {
-		c.add(Obstacle, aboutSwitch, "cannot reach bridge %s: %v; start ovs-vswitchd, run as a user that may open the "+
-			"socket, or set OVS_RUNDIR to its directory", b.Name, err)
+	if errors.Is(err, fs.ErrPermission) {
+		c.refuseStart(aboutSwitch, fmt.Errorf("cannot reach bridge %s: %w; run as root, or as a user that may open the socket", b.Name, err))
+		return
+	} else if err != nil {
+		c.add(Obstacle, aboutSwitch, "cannot reach bridge %s: %v; start ovs-vswitchd, or set OVS_RUNDIR to its directory", b.Name, err)
 		return
 	}
-	_ = conn.Close()
+	if _ = conn.Close(); c.starting {
+		return
+	}
 	if len(b.Protocols) > 0 && !slices.Contains(b.Protocols, "OpenFlow14") {
 		c.add(Note, aboutSwitch, "bridge %s answers; the daemon will add OpenFlow14 to its protocols", b.Name)
 		return
@@ -137,28 +147,19 @@ func (c *checker) bridge(ctx context.Context, b monitor.Bridge) {
 	c.add(Fine, aboutSwitch, "bridge %s speaks OpenFlow 1.4, with flow monitors", b.Name)
 }
 
-func (c *checker) ports(db monitor.Update) {
-	bridge := db.Bridges.Put[c.cfg.OVS.IntegrationBridge]
-	var hybrid []string
-	for _, i := range db.Interfaces.Put {
-		if i.Bridge != c.cfg.OVS.IntegrationBridge {
-			continue
-		}
-		if strings.HasPrefix(i.Name, "qvo") {
-			hybrid = append(hybrid, i.Name)
-		}
-		const deadVLAN = 4095
-		if i.OFPort > 0 && i.Port.OtherConfig["net_uuid"] != "" && i.Port.Tag != deadVLAN && bridge.ExternalIDs["ovsagentd-host"] == "" {
-			c.inherited++
-		}
+// offloads warns that the userspace datapath, unless it does segmentation itself, forwards a checksum that a guest has
+// left to its device. A host with DPDK is taken to have vhost-user ports, which tell the guest so, until it has others.
+func (c *checker) offloads() {
+	system := c.db.System.OtherConfig
+	if c.cfg.OVS.DatapathType != "netdev" || system["userspace-tso-enable"] == "true" {
+		return
 	}
-	slices.Sort(hybrid)
-	switch {
-	case len(hybrid) == 0:
-	case bridge.OtherConfig["iptables_cleaned"] == "true": // Neutron's agent says so when it has converted the host.
-		c.add(Note, aboutPorts, "%s: hybrid-plugged, with the iptables rules already removed; these work as they are", admin.Some(hybrid))
-	default:
-		c.add(Obstacle, aboutPorts, "%s: hybrid-plugged, and ovsagentd would never update the iptables rules; run Neutron's "+
-			"agent once with firewall_driver = openvswitch, which removes them, or migrate these VMs away", admin.Some(hybrid))
+	affected := cmp.Or(system["dpdk-init"], "false") == "false"
+	for _, i := range c.db.Interfaces.Put {
+		affected = affected || i.ExternalIDs["iface-id"] != "" && cmp.Or(i.Type, "system") == "system"
+	}
+	if affected {
+		c.add(Note, aboutPorts, "on the netdev datapath, a guest behind a tap or veth device can ping, but its TCP and UDP "+
+			"fail until checksum offload is off; run 'ethtool -K eth0 tx off' in it, or give virtio-net csum=off")
 	}
 }

@@ -3,7 +3,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/internal/guard"
 	"github.com/ovsagentd/ovsagentd/internal/metrics"
+	"github.com/ovsagentd/ovsagentd/internal/takeover"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
@@ -40,12 +40,12 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		return err
 	}
 	defer unlock()
-	// A wrong configuration is refused before the control plane hears of it. If OVSDB is not up yet, the agent makes
-	// the same check when it is.
-	onSwitch, _ := reconcile.Check(ctx, settings)
-	onSwitch = append(onSwitch, datapathObstacle(ctx, cfg))
-	if err := errors.Join(append(hostObstacles(cfg), onSwitch...)...); err != nil {
+	db, err := preflight(ctx, cfg, o)
+	if err != nil {
 		return err
+	}
+	if cfg.Kind() == config.KindNeutron {
+		settings.IGMP.Flood, settings.IGMP.FloodUnregistered = takeover.Flooding(cfg, db)
 	}
 	if err := os.MkdirAll(cfg.StatePath, 0o750); err != nil {
 		return fmt.Errorf("%w; set state_path to a directory that this user can write", err)
@@ -87,6 +87,10 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return plane.run(running) })
 	g.Go(func() error { return agent.Run(running) })
+	g.Go(func() error {
+		ensureListener(running, cfg, o.Log)
+		return nil
+	})
 	status := statusOf(cfg, o, agent, plane)
 	g.Go(func() error { return admin.Serve(running, socket, admin.Handler(agent, status), o.Log) })
 	if scrapes != nil {

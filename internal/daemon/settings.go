@@ -25,6 +25,10 @@ func NATSOptions(cfg *config.Config) natsembed.Options {
 func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 	ovs, agent := cfg.OVS, cfg.Agent
 	tlsConfig, err := ovs.TLS()
+	var shared map[string][]string
+	if agent.HasExtension(config.ExtensionFDB) {
+		shared = agent.SharedDevices
+	}
 	return reconcile.Config{
 		Host: cfg.Host, ControlPlane: string(cfg.Kind()),
 		OVSDB:  monitor.Monitor{Endpoint: ovs.OVSDBConnection, TLS: tlsConfig, Timeout: ovs.OVSDBTimeout},
@@ -39,7 +43,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 		},
 		Firewall: reconcile.Firewall{
 			Disabled: !cfg.SecurityGroup.Enabled, Ethertypes: cfg.SecurityGroup.PermittedEthertypes,
-			FilterMulticast: cfg.SecurityGroup.FilterMulticast,
+			FilterMulticast: cfg.SecurityGroup.FilterMulticast, LikeIPTables: cfg.SecurityGroup.Hybrid && cfg.SecurityGroup.Enabled,
 		},
 		IGMP: reconcile.IGMP{
 			Snooping: ovs.IGMPSnooping, Flood: ovs.IGMPFlood, FloodReports: ovs.IGMPFloodReports,
@@ -55,6 +59,6 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)),
 		},
 		Limits: reconcile.Limits(cfg.Limits),
-		QoS:    agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled,
+		QoS:    agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,
 	}, err
 }

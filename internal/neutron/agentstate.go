@@ -58,7 +58,7 @@ func newAgentState(cfg *config.Config, host transport.HostStatus) agentState {
 		LogHeartbeats: cfg.Agent.LogHeartbeats, Extensions: append([]string{}, cfg.Agent.Extensions...),
 		DatapathType: cfg.OVS.DatapathType, VhostUserSocketDir: cfg.OVS.VhostUserSocketDir,
 		Capabilities: capabilities{append([]string{}, host.DatapathTypes...), append([]string{}, host.InterfaceTypes...)},
-		Devices:      host.PortsUp, Implementation: "ovsagentd",
+		HybridPlug:   cfg.SecurityGroup.Hybrid, Devices: host.PortsUp, Implementation: "ovsagentd",
 	}
 	maps.Copy(c.BridgeMappings, cfg.OVS.BridgeMappings)
 	if cfg.OVS.LocalIP.IsValid() {

@@ -65,6 +65,8 @@ type rule struct {
 	// matchesNothing marks a rule for protocol 0. Neutron's agent matches that number literally, which no packet has once
 	// the switch has skipped its extension headers, whereas a zero in the record would allow everything.
 	matchesNothing bool
+	// unmatchedPorts marks a rule whose port range is left out, because the switch cannot match its protocol's ports.
+	unmatchedPorts bool
 }
 
 func newRule(w *versioned[ruleWire]) (*rule, error) {
@@ -111,6 +113,8 @@ func (r *rule) readService(d *ruleWire) error {
 		}
 	case ipproto.TCP, ipproto.UDP, ipproto.SCTP:
 		r.record.PortMin, r.record.PortMax, err = portRange(d.Min, d.Max)
+	default:
+		r.unmatchedPorts = d.Min != nil
 	}
 	return err
 }

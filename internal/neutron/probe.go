@@ -24,6 +24,8 @@ type Findings struct {
 	ServerAlive bool
 	// Ports counts the ordinary ports that are bound to this host. None, on a host with VMs, means a wrong host name.
 	Ports int
+	// Secured has those of them that have port security.
+	Secured []SecuredPort
 	// Versions has the server's object versions by type, as far as one of those ports reveals them.
 	Versions map[string]string
 	// Warnings are things to know that are no obstacle.
@@ -69,10 +71,13 @@ func Probe(ctx context.Context, cfg *config.Config) (Findings, error) {
 	return f, nil
 }
 
-// sample pulls one of the host's ports and what it names.
+// sample pulls the host's ports, and all that one of them names.
 func (f *Findings) sample(ctx context.Context, s server) error {
 	ids, err := s.hostPortIDs(ctx)
 	if f.Ports = len(ids); err != nil || len(ids) == 0 {
+		return err
+	}
+	if f.Secured, err = s.securedPorts(ctx, ids); err != nil {
 		return err
 	}
 	objects, err := s.bulkPull(ctx, resPort, kwargs{"id": ids[:1]})

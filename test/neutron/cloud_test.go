@@ -28,6 +28,8 @@ func TestUnderNeutron(t *testing.T) {
 			{"l2population", testL2Population},
 			{"routers", testRouters},
 			{"takeover", testTakeover},
+			{"hybrid firewall", testHybrid},
+			{"fresh host", testFreshHost},
 			{"full mesh", testFullMesh},
 		} {
 			t.Run(s.name, func(t *testing.T) {

@@ -167,7 +167,7 @@ func testRefusals(t *testing.T, h *handover) {
 	h.ours.stop(t)
 	wantNoWrites := h.ours.watchWrites(t)
 	h.ours.wantCommand(t, []string{"check", "--host", "elsewhere", "--set", "agent.tunnel_types=gre"}, 1, `"elsewhere"`, "vxlan")
-	h.ours.wantCommand(t, []string{"check", "--set", "securitygroup.firewall_driver=iptables_hybrid"}, 1, "firewall_driver")
+	h.ours.wantCommand(t, []string{"check", "--set", "securitygroup.firewall_driver=iptables"}, 1, "firewall_driver")
 	h.ours.wantCommand(t, []string{"run", "--host", "elsewhere"}, 1, `"elsewhere"`, "--takeover")
 	wantNoWrites()
 	if agents := neutronrig.List[neutronrig.Agent](t, h.Rig, "host=elsewhere"); len(agents) > 0 {

@@ -24,7 +24,7 @@ func TestCheckNamesEveryObstacleAndChangesNothing(t *testing.T) {
 	}))
 	before := labtest.Get(h.Vsctl("show"))(t)
 	wantResult(t, h.Try("check"), 0, "note host TCP port 6633 is in use", "bridge br-int will be created",
-		"bridge br-ex speaks OpenFlow 1.4", "ok switch Open vSwitch ", "has JetStream", "can run on this host")
+		"bridge br-ex speaks OpenFlow 1.4", "ok switch Open vSwitch ", "has JetStream", "checksum offload", "can run on this host")
 	labtest.Must(t, neutron.Close())
 	if _, err := os.Stat(h.StateDir); !os.IsNotExist(err) || labtest.Get(h.Vsctl("show"))(t) != before {
 		t.Errorf("check made state_path (%v), or changed the database", err)
@@ -39,22 +39,19 @@ func TestCheckNamesEveryObstacleAndChangesNothing(t *testing.T) {
 		t.Error("--takeover does not accept another host name")
 	}
 
-	labtest.Must(t, h.AddDevice("qvo1234"))
-	labtest.Get(h.Vsctl("add-port", "br-int", "qvo1234"))(t)
 	c.StopNATS()
 	wantResult(t, h.Try("check", "--host", "other", "--set", "ovs.local_ip=192.0.2.9", "--set", "ovs.bridge_mappings=physnet1:br-none",
 		"--set", "securitygroup.firewall_driver=iptables_hybrid"), 1,
 		"obstacle configuration", "iptables_hybrid", "ovs.local_ip 192.0.2.9", "ovs-vsctl add-br br-none", `bound to host "h1"`,
-		"obstacle ports qvo1234: hybrid-plugged", "obstacle control plane connect to NATS", "6 obstacles")
+		"obstacle control plane connect to NATS", "5 obstacles")
 	wantText(t, h.CLI("status"), "0 repairs", "br-int in sync")
 	if !slices.Equal(h.DumpFlows(), flows) {
 		t.Error("check changed the flows")
 	}
 
 	h.StopAgent()
-	labtest.Get(h.Vsctl("set", "Bridge", "br-int", "other_config:iptables_cleaned=true"))(t)
 	h.Vswitchd().Kill()
-	wantResult(t, h.Try("check"), 1, "cannot reach bridge br-int", "note ports qvo1234")
+	wantResult(t, h.Try("check"), 1, "cannot reach bridge br-int")
 	h.OVSDB().Kill()
 	wantResult(t, h.Try("check", "-o", "json"), 1, `"ok": false`, "cannot read OVSDB")
 	wantResult(t, h.Try("check", "--config-file", "missing.yaml"), 1, "obstacle configuration", "missing.yaml")

@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ovsagentd/ovsagentd/internal/admin"
+	"github.com/ovsagentd/ovsagentd/internal/hybrid"
+	"github.com/ovsagentd/ovsagentd/internal/neutron"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+	"github.com/ovsagentd/ovsagentd/internal/takeover"
+)
+
+// outgoingAgent compares the configuration with what Neutron's agent has in force.
+func (c *checker) outgoingAgent(ctx context.Context) {
+	var err error
+	if c.outgoing, err = takeover.ReadFlows(ctx, c.cfg.OVS, checkTimeout); err != nil && (c.db.System == nil || c.openPorts() > 0) {
+		c.refuseUnlessTakeover(aboutTakeover, "cannot tell what Neutron's agent has in force: %v; "+
+			"mend that, or pass --takeover to go on regardless", err)
+	}
+	if !c.outgoing.Present {
+		return
+	}
+	c.iptables(ctx)
+	losses := c.outgoing.Losses(c.cfg)
+	for _, loss := range losses {
+		c.refuseUnlessTakeover(aboutTakeover, "%v", loss)
+	}
+	if len(losses) == 0 {
+		c.add(Fine, aboutTakeover, "this configuration keeps what Neutron's agent has in force: firewall %s, DVR %t, l2population %t",
+			c.outgoing.Driver, c.outgoing.DVR, c.outgoing.L2Population)
+	}
+}
+
+func (c *checker) iptables(ctx context.Context) {
+	var plugs []string
+	for _, i := range c.db.Interfaces.Put {
+		if hybrid.IsDevice(i.Name) {
+			plugs = append(plugs, i.Name)
+		}
+	}
+	slices.Sort(plugs)
+	tables, err := hybrid.Read(ctx)
+	c.outgoing = c.outgoing.With(tables)
+	// Neutron's agent notes when its openvswitch driver has removed the rules.
+	cleaned := c.db.Bridges.Put[c.cfg.OVS.IntegrationBridge].OtherConfig["iptables_cleaned"] == "true"
+	switch {
+	case len(plugs) == 0:
+	case err != nil && (!cleaned || c.outgoing.Driver != takeover.OpenVSwitch):
+		c.refuseUnlessTakeover(aboutTakeover, "%s: hybrid-plugged, and their rules cannot be read or removed: %v; run as root, "+
+			"with the iptables programs of Neutron's agent on PATH", admin.Some(plugs), err)
+	case tables.Filtering():
+		c.add(Note, aboutTakeover, "%s: hybrid-plugged; the iptables rules will be removed once OpenFlow filters them", admin.Some(plugs))
+	case c.outgoing.Driver == takeover.Noop && c.cfg.SecurityGroup.Hybrid && c.cfg.SecurityGroup.Enabled:
+		c.add(Note, aboutTakeover, "%s: hybrid-plugged, yet iptables-save shows no rules of Neutron's agent; if that agent uses "+
+			"the other of iptables-legacy and iptables-nft, put that one on PATH, or its rules will stay", admin.Some(plugs))
+	}
+}
+
+// verdicts names each plugged port whose packets would be judged otherwise than now.
+func (c *checker) verdicts(ports []neutron.SecuredPort) {
+	devices := map[string]string{}
+	for _, i := range c.db.Interfaces.Put {
+		devices[i.ExternalIDs["iface-id"]] = i.Name
+	}
+	for _, p := range ports {
+		device, plugged := devices[p.ID]
+		if changes := c.outgoing.Changes(c.cfg.SecurityGroup, p, hybrid.IsDevice(device)); plugged && len(changes) > 0 {
+			c.add(Note, aboutVerdicts, "port %s on %s: %s", p.ID, device, strings.Join(changes, "; "))
+		}
+	}
+}
+
+// rollback warns if Neutron's agent would erase br-int's flows by starting.
+func (c *checker) rollback() {
+	b := c.db.Bridges.Put[c.cfg.OVS.IntegrationBridge]
+	if b.ExternalIDs[stored.HostKey] != "" && len(b.Controllers) == 0 {
+		c.add(Note, aboutTakeover, "%s has no controller, so a start of Neutron's agent would erase its flows; the daemon "+
+			"adds one when it next starts on an empty switch, or see Rollback in neutron.md", b.Name)
+	}
+}
+
+// inheritedPorts counts the ports that Neutron's agent has opened, on a switch that ovsagentd has never had.
+func (c *checker) inheritedPorts() int {
+	if c.db.Bridges.Put[c.cfg.OVS.IntegrationBridge].ExternalIDs[stored.HostKey] != "" {
+		return 0
+	}
+	return c.openPorts()
+}
+
+func (c *checker) openPorts() (n int) {
+	for _, i := range c.db.Interfaces.Put {
+		if _, open := stored.ReadPort(i.Port); open && i.Bridge == c.cfg.OVS.IntegrationBridge && i.OFPort > 0 {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,120 @@
+// Package takeover finds out what Neutron's agent really does on a host, and what a configuration would change of it.
+// A file can be forgotten or edited, so the evidence is what that agent has put in force.
+package takeover
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/internal/hybrid"
+	"github.com/ovsagentd/ovsagentd/internal/openflow"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+)
+
+// Driver is a firewall driver, by Neutron's name for it.
+type Driver string
+
+// The drivers.
+const (
+	Noop        Driver = "noop"
+	OpenVSwitch Driver = "openvswitch"
+	Hybrid      Driver = "iptables_hybrid"
+)
+
+// Outgoing is what Neutron's agent has in force.
+type Outgoing struct {
+	// Present says that its flows are the ones on br-int. Without them the rest is unset.
+	Present bool
+	// Driver is Noop if there is no sign of another. Filtering says that it filters some port.
+	Driver    Driver
+	Filtering bool
+	// DVR says that it serves distributed routers, and L2Population that it forwards by the server's addresses.
+	DVR, L2Population bool
+}
+
+// The flows of Neutron's agent that show its settings. Each table's default has priority 0.
+const (
+	entryTable = 0
+	// dvrTable, on br-int, has flows only with distributed routing.
+	dvrTable = 1
+	// canaryTable, on br-int, always has one.
+	canaryTable = 23
+	// egressRulesTable, on br-int, has a default with the openvswitch driver, and more for each filtered port.
+	egressRulesTable = 72
+	// unicastTable, on br-tun, has the MACs of l2population at pushedPriority, above those that were learned.
+	unicastTable, pushedPriority = 20, 2
+	// arpTable, on br-tun, is that of the ARP responder, which needs l2population.
+	arpTable = 21
+)
+
+// ReadFlows reads what the bridges show of Neutron's agent. It changes nothing.
+func ReadFlows(ctx context.Context, ovs config.OVS, timeout time.Duration) (Outgoing, error) {
+	peek := func(bridge string, tables ...uint8) ([]openflow.Flow, error) {
+		all, err := openflow.Peek(ctx, filepath.Join(ovs.RunDir, bridge+".mgmt"), timeout, tables...)
+		if err != nil {
+			return nil, fmt.Errorf("read the flows of %s: %w", bridge, err)
+		}
+		return all, nil
+	}
+	integration, err := peek(ovs.IntegrationBridge, entryTable, dvrTable, canaryTable, egressRulesTable)
+	if err != nil {
+		return Outgoing{}, err
+	}
+	tunnel, err := peek(ovs.TunnelBridge, unicastTable, arpTable)
+	return judgeFlows(integration, tunnel), err
+}
+
+func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
+	o := Outgoing{Driver: Noop}
+	for _, f := range integration {
+		switch {
+		case stored.IsEntry(f.Cookie):
+			return Outgoing{}
+		case f.Table == dvrTable:
+			o.DVR = true
+		case f.Table == egressRulesTable:
+			o.Driver, o.Filtering = OpenVSwitch, o.Filtering || f.Priority > 0
+		}
+		o.Present = o.Present || f.Table != entryTable
+	}
+	if !o.Present {
+		return Outgoing{}
+	}
+	for _, f := range tunnel {
+		o.L2Population = o.L2Population || f.Table == arpTable || f.Priority == pushedPriority
+	}
+	return o
+}
+
+// With adds what iptables shows.
+func (o Outgoing) With(t hybrid.Tables) Outgoing {
+	if t.Filtering() && o.Present && !o.Filtering {
+		o.Driver, o.Filtering = Hybrid, true
+	}
+	return o
+}
+
+// Losses returns an error for each thing that the host has and cfg would take from it.
+func (o Outgoing) Losses(cfg *config.Config) (losses []error) {
+	lose := func(has, option, is string) {
+		losses = append(losses, fmt.Errorf("on this host Neutron's agent %s, but %s is %s (from %s); name every file "+
+			"and directory that that agent reads, or pass --takeover to go on without", has, option, is, cfg.Origin(option)))
+	}
+	switch groups := cfg.SecurityGroup; {
+	case !o.Present:
+	case o.Driver != Noop && !groups.HasDriver():
+		lose("has the "+string(o.Driver)+" firewall", "securitygroup.firewall_driver", "noop")
+	case o.Filtering && !groups.Enabled:
+		lose("has the "+string(o.Driver)+" firewall", "securitygroup.enable_security_group", "false")
+	}
+	if o.DVR && !cfg.Agent.DistributedRouting {
+		lose("serves distributed routers (DVR)", "agent.enable_distributed_routing", "false")
+	}
+	if o.L2Population && !cfg.Agent.L2Population {
+		lose("uses l2population", "agent.l2_population", "false")
+	}
+	return losses
+}
