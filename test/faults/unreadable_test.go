@@ -49,3 +49,23 @@ ports:
 		c.WaitUp("a", "b")
 	}
 }
+
+func TestUnreadableRecordIsNamedWhereOperatorsLook(t *testing.T) {
+	t.Parallel()
+	c, a, b := startSingleHost(t)
+	h, s := c.Hosts[0], scene{Cloud: c, t: t}
+	const key = "v1.network.blue"
+	good := s.overwrite(key, []byte("{"))
+	waitOutput(t, h, key, "get", "agents")
+	waitOutput(t, h, "the record of network blue is unreadable", "get", "ports")
+	labtest.WantReach(t, a, lab.Ping(b))
+
+	h.StopAgent()
+	h.LaunchAgent()
+	waitOutput(t, h, "waiting", "get", "ports")
+	waitOutput(t, h, key, "get", "agents")
+	labtest.WantReach(t, a, lab.Ping(b))
+	s.overwrite(key, good)
+	c.WaitUp("a", "b")
+	h.WaitHealth("ok")
+}
