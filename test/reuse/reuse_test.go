@@ -97,18 +97,20 @@ func reuseSegments(t *testing.T, oldBinary string) {
 func TestProviderSegmentOfAForgottenHostIsFree(t *testing.T) {
 	t.Parallel()
 	const segment = "type: vlan, physical_network: physnet1, segmentation_id: 7"
-	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, Provider: true})
+	c := cloudtest.New(t, cloudtest.Options{Hosts: 3, Provider: true})
 	c.Apply(network("red", segment) + port("old", "red", 2, 2))
 	c.UpVM("old")
 	c.Host("h2").KillAgent()
 	c.Delete(natskv.KindPort, "old")
 	c.Delete(natskv.KindNetwork, "red")
-	c.Apply(network("blue", segment) + port("new", "blue", 1, 1))
-	c.VM("new")
+	c.Apply(network("blue", segment) + port("new", "blue", 1, 1) + "\n---\n" + port("far", "blue", 3, 3))
+	vm, far := c.VM("new"), c.VM("far")
 	c.WaitState("new", transport.Waiting, "host h2 may still have the segment of network blue for network red")
+	labtest.WantBlocked(t, vm, lab.Ping(far))
 
 	c.Publish(func(ctx context.Context, p *natskv.Publisher) error { return p.ForgetAgent(ctx, "h2") })
-	c.WaitUp("new")
+	c.WaitUp("new", "far")
+	labtest.WantReach(t, vm, lab.Ping(far))
 }
 
 func TestStoppedPeerOutlivesALostStoreAndARestart(t *testing.T) {
