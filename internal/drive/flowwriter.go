@@ -20,6 +20,8 @@ type Switch interface {
 type FlowWriter struct {
 	// meters is what br-int has.
 	meters map[uint32]flows.Meter
+	// renewed holds the meters that a resync found missing or changed, until their flows have been written again.
+	renewed map[uint32]bool
 }
 
 // Write does a batch's steps in order, up to the first that fails.
@@ -52,6 +54,9 @@ func (w *FlowWriter) perform(s *step) (err error) {
 	}
 	// A flow may name only a meter that exists, and deleting a meter deletes its flows.
 	add, modify, remove := w.meterChanges(s.meters)
+	if s.kind == resync {
+		w.renewFlows(s, slices.Concat(add, modify))
+	}
 	for _, do := range []func() error{
 		func() error { return s.sw.FlushZones(s.flushBefore) },
 		func() error { return s.sw.ChangeMeters(add, modify, nil) },
@@ -63,6 +68,7 @@ func (w *FlowWriter) perform(s *step) (err error) {
 			return err
 		}
 	}
+	w.renewed = nil
 	for id, m := range s.meters {
 		if m.Rate == 0 {
 			delete(w.meters, id)
@@ -82,6 +88,27 @@ func (w *FlowWriter) readMeters(s *step) (err error) {
 		}
 	}
 	return err
+}
+
+// renewFlows has a resync write the flows of meters that it puts right, even those that look right. The switch ties a
+// flow that sends to the agent to its meter when the flow is added, and such a flow outlives its meter.
+func (w *FlowWriter) renewFlows(s *step, meters []flows.Meter) {
+	if w.renewed == nil {
+		w.renewed = map[uint32]bool{}
+	}
+	for _, m := range meters {
+		w.renewed[m.ID] = true
+	}
+	if len(w.renewed) == 0 {
+		return
+	}
+	isRenewed := func(f flows.Flow) bool { return w.renewed[f.Meter()] }
+	s.change.Add = slices.DeleteFunc(s.change.Add, isRenewed)
+	for _, f := range s.wanted {
+		if isRenewed(f) {
+			s.change.Add = append(s.change.Add, f)
+		}
+	}
 }
 
 func (w *FlowWriter) meterChanges(wanted map[uint32]flows.Meter) (add, modify, remove []flows.Meter) {

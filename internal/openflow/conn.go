@@ -20,7 +20,9 @@ type Handlers struct {
 	Port  func(p Port, deleted bool)
 	// FlowChanged reports a flow that somebody else added, changed or removed.
 	FlowChanged func(cookie uint64)
-	PacketIn    func(PacketIn)
+	// MeterChanged reports the same of a meter.
+	MeterChanged func(id uint32)
+	PacketIn     func(PacketIn)
 }
 
 // Conn is one connection to a bridge. Its methods may be called concurrently, while Read runs.
@@ -112,6 +114,12 @@ func (c *Conn) dispatch(m Message) error {
 	case typePacketIn:
 		if p, ok := parsePacketIn(body); ok {
 			c.handlers.PacketIn(p)
+		}
+		return nil
+	case typeRequestForward:
+		if body.Uint(2)&0xff == typeMeterMod {
+			body.Take(10) // The rest of its header, its command and its flags.
+			c.handlers.MeterChanged(uint32(body.Uint(4)))
 		}
 		return nil
 	case typeError:
@@ -284,7 +292,7 @@ func (c *Conn) Start(matchFragments bool) error {
 	if matchFragments {
 		flags = 3
 	}
-	if err := c.ask(nil, setConfig(flags), monitorRequest(), Barrier()); err != nil {
+	if err := c.ask(nil, setConfig(flags), monitorRequest(), forwardMeterMods(), Barrier()); err != nil {
 		return fmt.Errorf("monitor flows: %w", err)
 	}
 	return list(c, multipart(partPorts), parsePort, c.handlers.Ports)

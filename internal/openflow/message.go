@@ -33,7 +33,9 @@ const (
 	typeMultipartRequest = 18
 	typeMultipartReply   = 19
 	typeBarrier          = 20
+	typeSetAsync         = 28
 	typeMeterMod         = 29
+	typeRequestForward   = 32
 	typeBundleControl    = 33
 	typeBundleAdd        = 34
 )

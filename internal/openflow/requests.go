@@ -103,5 +103,11 @@ func monitorRequest() Message {
 		u8(allTables).u8(0).match("")
 }
 
+// forwardMeterMods asks for a copy of each meter change that another connection makes.
+func forwardMeterMods() Message {
+	const forwardToPrimary, meterMods = 11, 1 << 1
+	return message(typeSetAsync).u16(forwardToPrimary).u16(8).u32(meterMods)
+}
+
 // setConfig also turns on port status and packet-in, which a management socket withholds while miss_send_len is zero.
 func setConfig(flags uint16) Message { return message(typeSetConfig).u16(flags).u16(0xffff) }

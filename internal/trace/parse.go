@@ -144,6 +144,9 @@ func (p *parser) note(line string) {
 
 func (p *parser) act(bridge, action string) {
 	p.sending = nil
+	if strings.HasPrefix(action, "controller(") {
+		action = toController
+	}
 	switch verb, operand, _ := strings.Cut(action, ":"); verb {
 	case "set_field":
 		value, field, _ := strings.Cut(operand, "->")

@@ -78,11 +78,15 @@ func (f Flow) Priority() uint16 { return f.priority }
 // Value returns what f matches in an integer field, or zero.
 func (f Flow) Value(field Field) uint64 { return lookup(f.match, field) }
 
-// Meter returns the meter that f passes packets through, or zero.
+// Meter returns the meter that f names in Limit or ToController, or zero.
 func (f Flow) Meter() uint32 {
 	for kind, c := range elements([]byte(f.instructions())) {
-		if kind == instMeter {
+		switch kind {
+		case instMeter:
 			return uint32(c.Uint(4))
+		case instApply:
+			c.Take(4)
+			return meterOfActions(c.Rest)
 		}
 	}
 	return 0

@@ -35,7 +35,7 @@ type Bridge struct {
 	Ports func(events.Delta[OFPort, string])
 	// Ready receives the Switch, which works until Run returns.
 	Ready func(*Switch)
-	// Disturbed is called when anything but this connection or a Learn action changes a flow.
+	// Disturbed is called when anything but this connection or a Learn action changes a flow or a meter.
 	Disturbed func()
 	// PacketIn receives frames sent to the Controller port.
 	PacketIn func(PacketIn)
@@ -58,7 +58,8 @@ func (b Bridge) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
-	conn := openflow.NewConn(socket, cmp.Or(b.Timeout, time.Minute), b.handlers())
+	touched := &meterSet{}
+	conn := openflow.NewConn(socket, cmp.Or(b.Timeout, time.Minute), b.handlers(touched))
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return conn.Read(ctx) })
 	g.Go(func() error {
@@ -66,14 +67,14 @@ func (b Bridge) Run(ctx context.Context) error {
 			return err
 		}
 		if b.Ready != nil {
-			b.Ready(&Switch{conn})
+			b.Ready(&Switch{conn, touched})
 		}
 		return conn.KeepAlive(ctx, b.Probe)
 	})
 	return g.Wait()
 }
 
-func (b Bridge) handlers() openflow.Handlers {
+func (b Bridge) handlers(touched *meterSet) openflow.Handlers {
 	ports := func(d events.Delta[OFPort, string]) {
 		if b.Ports != nil {
 			b.Ports(d)
@@ -99,6 +100,12 @@ func (b Bridge) handlers() openflow.Handlers {
 				b.Disturbed()
 			}
 		},
+		MeterChanged: func(id uint32) {
+			touched.add(id)
+			if b.Disturbed != nil {
+				b.Disturbed()
+			}
+		},
 		PacketIn: func(p openflow.PacketIn) {
 			if b.PacketIn != nil {
 				b.PacketIn(PacketIn{Frame: p.Frame, Table: p.Table, match: p.Match})
@@ -109,7 +116,11 @@ func (b Bridge) handlers() openflow.Handlers {
 
 // Switch is a connected bridge. One goroutine at a time may change it. After any error but a *RejectionError the
 // connection is closed and the outcome unknown.
-type Switch struct{ conn *openflow.Conn }
+type Switch struct {
+	conn *openflow.Conn
+	// touched holds the meters that others have changed since Meters was last called.
+	touched *meterSet
+}
 
 // RejectionError is the error of a change that the switch refused, in whole or in part.
 type RejectionError struct {
@@ -190,13 +201,15 @@ func (s *Switch) Send(frame []byte, actions ...Action) error {
 	return s.conn.Send(openflow.PacketOut(wire, frame))
 }
 
-// Meters returns the bridge's meters by id. One that this package could not have made has only its ID set.
+// Meters returns the bridge's meters by id. One that this package could not have made, or that somebody else has
+// changed since the last call, has only its ID set.
 func (s *Switch) Meters() (map[uint32]Meter, error) {
+	touched := s.touched.take()
 	all, err := s.conn.Meters()
 	meters := make(map[uint32]Meter, len(all))
 	for _, w := range all {
 		m := Meter{ID: w.ID, Packets: w.Flags&openflow.MeterPackets != 0, Rate: w.Rate, Burst: w.Burst}
-		if m.wire() != w {
+		if m.wire() != w || touched[m.ID] {
 			m = Meter{ID: w.ID}
 		}
 		meters[m.ID] = m
@@ -204,7 +217,7 @@ func (s *Switch) Meters() (map[uint32]Meter, error) {
 	return meters, err
 }
 
-// ChangeMeters adds, modifies and deletes meters, each on its own. Deleting one deletes the flows that use it.
+// ChangeMeters adds, modifies and deletes meters, each on its own. Deleting one deletes the flows that name it in Limit.
 func (s *Switch) ChangeMeters(add, modify, remove []Meter) error {
 	var messages []openflow.Message
 	for command, meters := range [...][]Meter{openflow.AddMeter: add, openflow.ModifyMeter: modify, openflow.DeleteMeter: remove} {

@@ -137,6 +137,8 @@ func extensionText(subtype uint64, c *openflow.Cursor) string {
 	case nxConjunction:
 		clause, clauses := c.Uint(1)+1, c.Uint(1)
 		return fmt.Sprintf("conjunction(%d,%d/%d)", c.Uint(4), clause, clauses)
+	case nxController:
+		return fmt.Sprintf("controller(meter_id=%d)", meterOfController(c))
 	case nxClone:
 		c.Take(6)
 		return "clone(" + actionsText(c.Rest) + ")"

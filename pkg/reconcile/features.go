@@ -32,7 +32,7 @@ func (c Config) features() feature.Options {
 		Firewall:  firewall.Options{Disabled: c.Firewall.Disabled, Exempt: exempt, FilterMulticast: c.Firewall.FilterMulticast},
 		Provider:  provider.Options{Mappings: c.BridgeMappings},
 		Trunk:     trunk.Options{Bridges: c.TrunkBridges},
-		QoS:       qos.Options{Enabled: c.QoS},
+		QoS:       qos.Options{Enabled: c.QoS, Userspace: c.datapath().IsUserspace()},
 		IGMP:      igmp.Options(c.IGMP),
 		Guard:     guard.Options{Enabled: c.Guard.Enabled},
 		Device:    device.Options{Boot: linkcheck.Boot()},

@@ -93,6 +93,12 @@ func TestRateLimits(t *testing.T) {
 		h.Apply(policy("bits", "egress_kbps: 2000, ingress_kbps: 500")+policy("packets", "ingress_pps: 200"), "--wait")
 		wantRates(t, rate{a, near, 200}, rate{near, a, 50}, rate{b, near, offered}, rate{near, b, 200})
 	})
+	t.Run("a burst smaller than a frame lets frames through", func(t *testing.T) {
+		h.Apply(policy("bits", "egress_kbps: 1000, egress_burst_kbits: 5"), "--wait")
+		large := lab.UDP(near, 6100)
+		large.Size = frameBytes
+		labtest.WantReach(t, a, large)
+	})
 	t.Run("a burst passes at once", func(t *testing.T) {
 		h.Apply(policy("bits", "egress_kbps: 250, egress_burst_kbits: 400")+
 			policy("packets", "ingress_pps: 25, ingress_burst_packets: 40"), "--wait")

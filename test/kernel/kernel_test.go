@@ -148,6 +148,18 @@ func TestKernelDatapath(t *testing.T) {
 		}
 	})
 
+	t.Run("a small burst lets an offloaded frame through", func(t *testing.T) {
+		const segment, segments = 1300, 48
+		arrived := labtest.Get(server.Capture(lab.Containing("offloaded")))(t)
+		// Each try waits for the bucket to fill.
+		labtest.Eventually(t, func() error {
+			labtest.Must(t, sendOffloaded(c.VM("slow"), netip.AddrPortFrom(server.IPv4(), 5004), segment,
+				bytes.Repeat([]byte("offloaded."), segment*segments/10)))
+			_, err := arrived.Await(1, 2*silence)
+			return err
+		})
+	})
+
 	t.Run("a guaranteed port's packets go through its queue", func(t *testing.T) {
 		const n = 50
 		before := queued(t, h1)
@@ -212,6 +224,18 @@ func TestKernelDatapath(t *testing.T) {
 		labtest.Get(h.Exec("ip", "-4", "address", "flush", "dev", "eth0"))(t)
 	}
 	t.Run("every network type works over IPv6", everyNetworkCarries)
+}
+
+// sendOffloaded hands the VM's device one frame, which stands for datagrams of a segment each.
+func sendOffloaded(vm *lab.VM, to netip.AddrPort, segment int, data []byte) error {
+	return vm.Do(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, segment),
+			unix.Sendto(fd, data, 0, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}), unix.Close(fd))
+	})
 }
 
 // awaitUptime waits out the first ten seconds after boot. An ovs-vswitchd 3.1.0 that starts within them counts no

@@ -72,7 +72,7 @@ func (f feature) reconcilePort(v *wish.View, id string, _ wish.Condition) wish.C
 	} else if !v4 {
 		only = match.IPv6().Is()
 	}
-	f.Integration.Install(v, Table.Flow(pipeline.Normal, key.In(pipeline.RegPort), only).Do(flows.Limit(meter), flows.Output(flows.Controller)))
+	f.Integration.Install(v, Table.Flow(pipeline.Normal, key.In(pipeline.RegPort), only).Do(flows.ToController(meter)))
 	return wish.Up()
 }
 

@@ -59,7 +59,7 @@ func (f *feature) reconcilePolicy(v *wish.View, id string, last policy) policy {
 			p.applied = transport.QoSPolicy{}
 		}
 	}
-	if problem := f.applyPolicy(v, id, p.applied, cmp.Or(port.Segment, network.Segment)); problem != "" && p.Reason == "" {
+	if problem := f.applyPolicy(v, id, p.applied, cmp.Or(port.Segment, network.Segment), network.MTU); problem != "" && p.Reason == "" {
 		p.Reason = fmt.Sprintf("QoS policy %s is in force only in part: %s", name, problem)
 	}
 	return p
@@ -78,28 +78,18 @@ func policyProblem(p transport.QoSPolicy) string {
 	return ""
 }
 
-// meterFor returns the meter of one limit. The default burst is 80% of a second, as in Neutron, and at least a few
-// full-sized frames.
-func meterFor(rate, burst uint64, packets bool) flows.Meter {
-	least := uint64(40)
-	if packets {
-		least = 1
-	}
-	return flows.Meter{Packets: packets, Rate: uint32(rate), Burst: uint32(cmp.Or(burst, max(rate*8/10, least)))}
-}
-
 // applyPolicy uses meters for every limit, because they work on every datapath and the switch says when they do not.
 // It returns what it had to leave out.
-func (f *feature) applyPolicy(v *wish.View, id string, p transport.QoSPolicy, wire transport.Segment) (problem string) {
+func (f *feature) applyPolicy(v *wish.View, id string, p transport.QoSPolicy, wire transport.Segment, mtu uint16) (problem string) {
 	if p == (transport.QoSPolicy{}) {
 		return ""
 	}
-	key := pipeline.PortKey(id)
+	key, frame := pipeline.PortKey(id), f.largestFrameKbits(v, mtu)
 	for table, m := range map[pipeline.Table]flows.Meter{
-		egressBandwidth:  meterFor(p.Egress.Kbps, p.Egress.BurstKbits, false),
-		egressPackets:    meterFor(p.Egress.PacketsPerSecond, p.Egress.BurstPackets, true),
-		ingressBandwidth: meterFor(p.Ingress.Kbps, p.Ingress.BurstKbits, false),
-		ingressPackets:   meterFor(p.Ingress.PacketsPerSecond, p.Ingress.BurstPackets, true),
+		egressBandwidth:  bandwidthMeter(p.Egress, frame),
+		egressPackets:    packetMeter(p.Egress),
+		ingressBandwidth: bandwidthMeter(p.Ingress, frame),
+		ingressPackets:   packetMeter(p.Ingress),
 	} {
 		if m.Rate == 0 {
 			continue

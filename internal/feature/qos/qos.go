@@ -12,6 +12,8 @@ import (
 type Options struct {
 	// Enabled applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	Enabled bool
+	// Userspace says that the datapath is not the kernel's.
+	Userspace bool
 }
 
 // lastQueue is the highest number that Linux's HTB can have.

@@ -108,7 +108,9 @@ func admitTo(s segment, addr netip.Addr) flows.Flow {
 		Do(pipeline.PeerKnown.Raise())
 }
 
-func fromPeer(addr netip.Addr) flows.Match { return match.Address(match.FamilyOf(addr).TunnelSrc, addr) }
+func fromPeer(addr netip.Addr) flows.Match {
+	return match.Address(match.FamilyOf(addr).TunnelSrc, addr)
+}
 
 // carry returns the flows that carry a segment between its local VLAN and its tunnel key.
 func carry(s segment) []flows.Flow {
