@@ -6,16 +6,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/daemon"
-	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/internal/resource"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -23,11 +21,14 @@ import (
 
 // cloud is a connection to the store that holds the resources of every host.
 type cloud struct {
-	*natskv.Publisher
-	conn *nats.Conn
-	// storeDir is where the store is, if it is this host's embedded one.
-	storeDir string
+	api.Cloud
+	// publisher is for what has no request in the API, and so needs access to the store.
+	publisher *natskv.Publisher
+	conn      *nats.Conn
 }
+
+var errNeutron = errors.New("this configuration's control plane is Neutron, so its resources are managed through " +
+	"Neutron's API; use 'openstack network' and 'openstack port', or 'ovsagentd ports' for this host's ports")
 
 // openCloud connects to the NATS server of the configuration. The caller closes the result.
 func (a *app) openCloud(ctx context.Context) (*cloud, error) {
@@ -36,8 +37,7 @@ func (a *app) openCloud(ctx context.Context) (*cloud, error) {
 		return nil, err
 	}
 	if cfg.Kind() == config.KindNeutron {
-		return nil, errors.New("this configuration's control plane is Neutron, so its resources are managed through " +
-			"Neutron's API; use 'openstack network' and 'openstack port', or 'ovsagentd ports' for this host's ports")
+		return nil, errNeutron
 	}
 	opts := daemon.NATSOptions(cfg)
 	opts.Name = "ovsagentd command on " + cfg.Host
@@ -51,38 +51,8 @@ func (a *app) openCloud(ctx context.Context) (*cloud, error) {
 	case err != nil:
 		return nil, err
 	}
-	c := &cloud{Publisher: natskv.NewPublisher(conn, natskv.PublisherOptions{Replicas: cfg.NATS.Replicas}), conn: conn}
-	if cfg.Kind() == config.KindEmbedded {
-		c.storeDir = cfg.StatePath
-	}
-	return c, nil
-}
-
-// writing runs change, but only while the disk of an embedded store has room. The server does not say when a full disk
-// is why a write fails, so change would keep trying.
-func (c *cloud) writing(ctx context.Context, dryRun bool, change func(context.Context) ([]natskv.Change, error)) ([]natskv.Change, error) {
-	if c.storeDir == "" || dryRun {
-		return change(ctx)
-	}
-	if full := disk.CheckRoom(c.storeDir); full != nil {
-		return nil, fmt.Errorf("nothing was stored: %w", full)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		for tick := time.Tick(time.Second); ctx.Err() == nil && disk.CheckRoom(c.storeDir) == nil; {
-			select {
-			case <-tick:
-			case <-ctx.Done():
-			}
-		}
-		cancel()
-	}()
-	changes, err := change(ctx)
-	if full := disk.CheckRoom(c.storeDir); err != nil && full != nil {
-		return nil, fmt.Errorf("%w, and then run this again", full)
-	}
-	return changes, err
+	publisher, store := daemon.OpenStore(cfg, conn)
+	return &cloud{Cloud: api.WithFallback(conn, store), publisher: publisher, conn: conn}, nil
 }
 
 // startGrace is how long a command waits for what a daemon that has only just been started is about to make.
@@ -108,64 +78,71 @@ func whileStarting[T any](ctx context.Context, notYet error, try func() (T, erro
 
 func (c *cloud) close() { c.conn.Close() }
 
-// adviseOnStore adds the next step to an error of the Publisher that lacks one.
-func adviseOnStore(err error) error {
-	const replicasNeedCluster jetstream.ErrorCode = 10074
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == replicasNeedCluster {
-		return fmt.Errorf("%w; this NATS server is not in a cluster, so set nats.replicas to 1", err)
-	}
-	switch {
-	case errors.Is(err, context.Canceled):
-		return fmt.Errorf("interrupted (%w); it is safe to run this again", err)
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrTimeout), errors.Is(err, nats.ErrNoResponders),
-		errors.Is(err, nats.ErrReconnectBufExceeded), errors.Is(err, nats.ErrConnectionClosed):
-		return fmt.Errorf("%w; check that the NATS server is running with JetStream, then run this again", err)
+// adviseOnLookup adds the next step to the failure of a request that names resources of one kind.
+func adviseOnLookup(err error, kind natskv.Kind) error {
+	if api.HasCode(err, api.NotFound) {
+		return fmt.Errorf("%w; list them with 'ovsagentd get %s'", err, api.KindName(kind))
 	}
 	return err
 }
 
-// adviseOnLookup is adviseOnStore for an operation that names resources of one kind.
-func adviseOnLookup(err error, kind natskv.Kind) error {
-	if errors.Is(err, natskv.ErrNotFound) {
-		return fmt.Errorf("%w; list them with 'ovsagentd get %s'", err, kindName(kind))
+// parseKind is api.ParseKind for an argument.
+func parseKind(word string, kinds []natskv.Kind) (natskv.Kind, error) {
+	kind, err := api.ParseKind(word, kinds)
+	if err != nil {
+		return "", usageError{err}
 	}
-	return adviseOnStore(err)
+	return kind, nil
 }
 
 // addFileFlag gives cmd the repeatable flag -f.
 func addFileFlag(cmd *cobra.Command, files *[]string) {
-	cmd.Flags().StringArrayVarP(files, "file", "f", nil, "a YAML or JSON `file` of resources, or - for standard input (repeatable)")
+	cmd.Flags().StringArrayVarP(files, "file", "f", nil, "a YAML or JSON `file` of resources, a directory of them, or - for standard input (repeatable)")
 	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json") // This fails only for a flag that is missing.
 }
 
 // readResources reads the arguments of -f. Faults in their content are in the result's Err.
-func (a *app) readResources(files []string) (*resource.Set, error) {
+func (a *app) readResources(paths []string) (*resource.Set, error) {
 	set := new(resource.Set)
-	for i, name := range files {
-		if slices.Contains(files[:i], name) {
-			return nil, usageErrorf("-f %s is given twice", name)
+	for i, path := range paths {
+		if slices.Contains(paths[:i], path) {
+			return nil, usageErrorf("-f %s is given twice", path)
 		}
-		if err := a.readResourceFile(set, name); err != nil {
-			return nil, fmt.Errorf("%w; give -f a readable YAML or JSON file, or - for standard input", err)
+		if err := a.readResourcePath(set, path); err != nil {
+			return nil, fmt.Errorf("%w; give -f a readable YAML or JSON file, a directory of them, or - for standard input", err)
 		}
 	}
 	return set, nil
 }
 
-func (a *app) readResourceFile(set *resource.Set, name string) error {
-	if name == "-" {
+func (a *app) readResourcePath(set *resource.Set, path string) error {
+	if path == "-" {
 		return set.Read("stdin", a.stdin)
 	}
-	f, err := os.Open(name) //nolint:gosec // The user names the file to read.
+	files, err := resource.Files(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(set.Read(name, f), f.Close())
+	for _, name := range files {
+		f, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(set.Read(name, f), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// warnf writes a line that does not change the exit code.
+func (a *app) warnf(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stderr, safeText("warning: "+fmt.Sprintf(format, args...)))
 }
 
 // printChanges writes what apply or delete did, or would do.
-func (a *app) printChanges(out *output, changes []natskv.Change, dryRun bool) error {
-	return a.print(out, append([]natskv.Change{}, changes...), func(t *table) {
+func (a *app) printChanges(out *output, changes []api.Change, dryRun bool) error {
+	return a.print(out, changes, func(t *table) {
 		suffix := ""
 		if dryRun {
 			suffix = " (dry run)"
@@ -179,43 +156,6 @@ func (a *app) printChanges(out *output, changes []natskv.Change, dryRun bool) er
 	})
 }
 
-// What get shows besides resources.
-const (
-	kindPortState natskv.Kind = "port_state"
-	kindAgent     natskv.Kind = "agent"
-)
-
-// parseKind finds word among kinds, in the singular or the plural, with dashes, underscores or neither.
-func parseKind(word string, kinds []natskv.Kind) (natskv.Kind, error) {
-	squeeze := strings.NewReplacer("-", "", "_", "", " ", "")
-	plain := squeeze.Replace(strings.ToLower(word))
-	for _, kind := range kinds {
-		if plain == squeeze.Replace(string(kind)) || plain == squeeze.Replace(kind.Plural()) {
-			return kind, nil
-		}
-	}
-	names := kindNames(kinds)
-	spellings := slices.Clone(names)
-	for _, kind := range kinds {
-		spellings = append(spellings, strings.ReplaceAll(string(kind), "_", "-"))
-	}
-	if near, ok := resource.Closest(strings.ToLower(word), spellings); ok {
-		return "", usageErrorf("unknown kind %.64q; did you mean %s?", word, near)
-	}
-	return "", usageErrorf("unknown kind %.64q; use one of %s", word, strings.Join(names, ", "))
-}
-
-func kindNames(kinds []natskv.Kind) []string {
-	names := make([]string, len(kinds))
-	for i, kind := range kinds {
-		names[i] = kindName(kind)
-	}
-	return names
-}
-
-// kindName is the spelling of a kind in help and advice.
-func kindName(kind natskv.Kind) string { return strings.ReplaceAll(kind.Plural(), "_", "-") }
-
 // completeKind completes the first argument of a command that starts with a kind.
 func completeKind(names ...string) cobra.CompletionFunc {
 	return func(_ *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
@@ -224,24 +164,4 @@ func completeKind(names ...string) cobra.CompletionFunc {
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
-}
-
-// distinctIDs returns ids without repeats, in their order.
-func distinctIDs(ids []string) []string {
-	var distinct []string
-	seen := map[string]bool{}
-	for _, id := range ids {
-		if !seen[id] {
-			distinct, seen[id] = append(distinct, id), true
-		}
-	}
-	return distinct
-}
-
-func refsOf(kind natskv.Kind, ids []string) []natskv.Ref {
-	refs := make([]natskv.Ref, len(ids))
-	for i, id := range ids {
-		refs[i] = natskv.Ref{Kind: kind, ID: id}
-	}
-	return refs
 }

@@ -27,6 +27,12 @@ const exampleResources = "../../examples/resources.yaml"
 type cloudRig struct {
 	t   *testing.T
 	dir string
+	// flags, if set, name another server.
+	flags string
+}
+
+func (r *cloudRig) args(line string) []string {
+	return append(strings.Fields(line+" "+r.flags), "--state-path", r.dir)
 }
 
 func newCloudRig(t *testing.T) *cloudRig {
@@ -58,7 +64,7 @@ func (r *cloudRig) run(line string) cloudResult { return r.pipe("", line) }
 func (r *cloudRig) pipe(stdin, line string) cloudResult {
 	var stdout, stderr strings.Builder
 	a := &app{stdin: strings.NewReader(stdin), stdout: &stdout, stderr: &stderr}
-	code := a.execute(r.t.Context(), append(strings.Fields(line), "--state-path", r.dir))
+	code := a.execute(r.t.Context(), r.args(line))
 	return cloudResult{t: r.t, line: line, code: code, stdout: stdout.String(), stderr: stderr.String()}
 }
 
@@ -183,6 +189,11 @@ func TestCloudCommandsOnAnExternalServer(t *testing.T) {
 func TestCloudCommandsUsage(t *testing.T) {
 	r := &cloudRig{t: t, dir: t.TempDir()}
 	for line, want := range map[string]string{
+		"apply -f - --prune":          "--prune -l app=shop",
+		"apply -f - -l a=b":           "add --prune",
+		"diff -f - --prune -l a!=b":   "also matches every resource without labels",
+		"get -l a=b=c":                "--selector: ",
+		"get security-groups --on h1": "--on: security-groups are not on a host",
 		"apply":                       "-f FILE",
 		"apply a.yaml":                "ovsagentd apply -f a.yaml",
 		"apply -f - -f -":             "given twice",
@@ -202,7 +213,7 @@ func TestCloudCommandsUsage(t *testing.T) {
 		r.run(line).want(exitUsage, want)
 	}
 	r.run("apply -f "+filepath.Join(r.dir, "none.yaml")).want(exitFailure, "none.yaml", "give -f a readable")
-	r.run("apply -f "+r.dir).want(exitFailure, "is a directory")
+	r.run("apply -f "+r.dir).want(exitFailure, "has no file that ends in .yaml")
 }
 
 func TestParseKind(t *testing.T) {

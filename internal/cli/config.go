@@ -3,7 +3,9 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,12 +16,30 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/config"
 )
 
+// packagedConfig is the file that ovsagentd.service reads.
+const packagedConfig = "/etc/ovsagentd/ovsagentd.yaml"
+
 // loadConfig reads the files, the environment and the global flags. It does not call Check.
 func (a *app) loadConfig() (*config.Config, error) {
 	sources := a.sources
 	sources.Environ = a.environ
-	sources.Searched = config.SearchPath(a.getenv)
+	cfg, err := config.Load(sources)
+	if err != nil || !a.needsDefaultConfig(cfg) {
+		return cfg, err
+	}
+	sources.Paths = []config.Path{{Name: a.defaultConfig}}
 	return config.Load(sources)
+}
+
+// needsDefaultConfig is false if the user has named a file, a server or a daemon. The default file's credentials and
+// settings are not meant for those.
+func (a *app) needsDefaultConfig(cfg *config.Config) bool {
+	if len(a.sources.Paths) > 0 || a.getenv("OVSAGENTD_CONFIG_FILE") != "" || a.getenv("OVSAGENTD_CONFIG_DIR") != "" ||
+		cfg.Origin("DEFAULT.transport_url") != config.OriginDefault || cfg.Origin("DEFAULT.state_path") != config.OriginDefault {
+		return false
+	}
+	_, err := os.Stat(a.defaultConfig)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // addConfigFlags gives every command the flags that loadConfig reads.

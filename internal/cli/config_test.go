@@ -46,3 +46,26 @@ func TestConfigPrintsWhatRunWouldRefuse(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestPackagedConfigurationIsReadUnlessAnotherIsNamed(t *testing.T) {
+	packaged := saveConfig(t, t.TempDir(), "ovsagentd.yaml", "host: packaged\ntransport_url: nats://192.0.2.1:4222\n")
+	other := saveConfig(t, t.TempDir(), "other.yaml", "log_level: warn\n")
+	for _, c := range []struct {
+		args, environ string
+		want          bool
+	}{
+		{want: true},
+		{args: "--debug", want: true},
+		{args: "--config-file " + other},
+		{args: "--transport-url nats://192.0.2.2"},
+		{args: "--state-path /srv"},
+		{environ: "OVSAGENTD_CONFIG_FILE=" + other},
+		{environ: "OVSAGENTD_TRANSPORT_URL=embedded"},
+	} {
+		var stdout strings.Builder
+		a := &app{stdout: &stdout, stderr: &stdout, environ: strings.Fields(c.environ), defaultConfig: packaged}
+		if code := a.execute(t.Context(), strings.Fields("config "+c.args)); code != exitOK || strings.Contains(stdout.String(), "host = packaged") != c.want {
+			t.Errorf("%+v: exit %d\n%.300s", c, code, &stdout)
+		}
+	}
+}

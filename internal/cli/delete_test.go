@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
 func TestDelete(t *testing.T) {
@@ -34,9 +33,4 @@ func TestDeleteAgent(t *testing.T) {
 
 	r.run("delete agent h1").want(exitFailure, "agent h1 is alive")
 	r.run("delete agent h9").want(exitFailure, "agent h9 not found", "ovsagentd get agents")
-
-	changes, err := planForgetting([]natskv.Agent{{Host: "h1"}}, refsOf(kindAgent, []string{"h1"}))
-	if err != nil || len(changes) != 1 || changes[0].Action != natskv.Deleted {
-		t.Errorf("a silent agent: got %v, %v", changes, err)
-	}
 }

@@ -9,75 +9,69 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
+	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/yamldoc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
-// cloudView is what get prints. Apply reads it too, and ignores the status.
-type cloudView struct {
-	natskv.Resources
-	PortStates []natskv.PortState `json:"port_states,omitzero"`
-	Agents     []natskv.Agent     `json:"agents,omitzero"`
-
-	// unreadable holds the stored resources that are left out because they cannot be decoded.
-	unreadable map[natskv.Ref]error
-}
-
-// cloudQuery selects part of the cloud. The zero value selects all of it.
-type cloudQuery struct {
-	kind natskv.Kind
-	ids  []string
-}
-
 func (a *app) getCommand() *cobra.Command {
-	kinds := append(natskv.Kinds(), kindPortState, kindAgent)
+	kinds := api.GettableKinds()
+	var req api.GetRequest
 	cmd := &cobra.Command{
 		Use:   "get [KIND [ID...]]",
 		Short: "Show resources, port states and agents, cloud-wide",
 		Long: "Get shows what is stored, and what the hosts report. Its YAML and JSON can be applied again.\n" +
-			"KIND is one of " + strings.Join(kindNames(kinds), ", ") + ".",
-		Example:           "  ovsagentd get ports\n  ovsagentd get security-group web\n  ovsagentd get -o yaml > backup.yaml",
-		ValidArgsFunction: completeKind(kindNames(kinds)...),
+			"KIND is one of " + strings.Join(api.KindNames(kinds), ", ") + ".",
+		Example: "  ovsagentd get ports --on h1 --watch\n  ovsagentd get -l app=shop\n  ovsagentd get security-group web\n" +
+			"  ovsagentd get -o yaml > backup.yaml",
+		ValidArgsFunction: completeKind(api.KindNames(kinds)...),
 	}
-	out := addOutputFlag(cmd, formatYAML)
+	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "show only what has these `labels`, such as app=shop,tier!=db")
+	cmd.Flags().StringVar(&req.On, "on", "", "show only what is on this `host`")
+	cmd.Flags().StringVar(&req.Network, "network", "", "show only what is on this `network`")
+	out, watch := addOutputFlag(cmd, formatYAML), addWatchFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var q cloudQuery
 		if len(args) > 0 && args[0] != "all" || len(args) > 1 {
 			kind, err := parseKind(args[0], kinds)
 			if err != nil {
 				return err
 			}
-			q = cloudQuery{kind: kind, ids: distinctIDs(args[1:])}
+			req.Kind, req.IDs = string(kind), args[1:]
 		}
-		return a.get(cmd.Context(), out, q)
+		if err := req.Check(); err != nil {
+			return usageErrorf("--%w", err) // Each field that can be wrong here has a flag of its name.
+		}
+		if req.On == "" && slices.ContainsFunc(a.sources.Flags, func(f config.Flag) bool { return f.Name == "--host" }) {
+			a.warnf("--host is this machine's own name, and selects nothing; for what is on a host, use --on HOST")
+		}
+		// YAML is for keeping and editing, so it has status only when that is what was asked for.
+		req.NoStatus, req.Unverified = out.format == formatYAML, out.format == formatTable
+		return a.get(cmd.Context(), out, req, *watch)
 	}
 	return cmd
 }
 
-func (a *app) get(ctx context.Context, out *output, q cloudQuery) error {
+func (a *app) get(ctx context.Context, out *output, req api.GetRequest, watch bool) error {
 	c, err := a.openCloud(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-
-	// What a program reads may be kept as a backup, so it must not come from a store that has lost resources.
-	if out.format != formatTable && q.kind != kindAgent && q.kind != kindPortState && len(q.ids) == 0 {
-		if err := c.Verify(ctx); err != nil {
-			return adviseOnStore(err)
-		}
+	if watch {
+		return a.watchCloud(ctx, c, out, req)
 	}
-	// YAML is for keeping and editing, so it has status only when that is what was asked for.
-	view, err := c.view(ctx, q, out.format != formatYAML)
+	view, err := c.Get(ctx, req)
 	if err != nil {
-		return adviseOnLookup(err, q.kind)
+		return adviseOnLookup(err, natskv.Kind(req.Kind))
 	}
-	return errors.Join(a.printCloudView(out, q, view), view.incomplete())
+	return errors.Join(a.printView(out, req, view), incomplete(view))
 }
 
-func (a *app) printCloudView(out *output, q cloudQuery, view cloudView) error {
+func (a *app) printView(out *output, req api.GetRequest, view api.View) error {
+	view.Unreadable = nil
 	if out.format != formatYAML {
-		return a.print(out, view, func(t *table) { view.fill(t, q) })
+		return a.print(out, view, func(t *table) { fillView(t, req, view) })
 	}
 	text, err := yamldoc.Marshal(view)
 	if err != nil {
@@ -86,68 +80,12 @@ func (a *app) printCloudView(out *output, q cloudQuery, view cloudView) error {
 	return a.write([]byte(safeLines(string(text)) + "\n"))
 }
 
-func (c *cloud) view(ctx context.Context, q cloudQuery, withStatus bool) (cloudView, error) {
-	var v cloudView
-	if q.kind != kindPortState && q.kind != kindAgent {
-		listing, err := c.listing(ctx, q)
-		if err != nil {
-			return v, err
-		}
-		v.Resources, v.unreadable = listing.Resources, listing.Unreadable
-	}
-	if q.kind == kindPortState || withStatus && (q.kind == "" || q.kind == natskv.KindPort) {
-		states, err := c.PortStates(ctx, q.ids...)
-		if err != nil {
-			return v, err
-		}
-		v.PortStates = append([]natskv.PortState{}, states...)
-	}
-	if q.kind == kindAgent || withStatus && q.kind == "" {
-		agents, err := c.agentsNamed(ctx, q.ids)
-		if err != nil {
-			return v, err
-		}
-		v.Agents = append([]natskv.Agent{}, agents...)
-	}
-	return v, nil
-}
-
-func (c *cloud) listing(ctx context.Context, q cloudQuery) (natskv.Listing, error) {
-	switch {
-	case q.kind == "":
-		return c.List(ctx)
-	case len(q.ids) == 0:
-		return c.List(ctx, q.kind)
-	}
-	return c.Get(ctx, refsOf(q.kind, q.ids)...)
-}
-
-// agentsNamed returns the agents of hosts, or all if none is named.
-func (c *cloud) agentsNamed(ctx context.Context, hosts []string) ([]natskv.Agent, error) {
-	all, err := c.Agents(ctx)
-	if err != nil || len(hosts) == 0 {
-		return all, err
-	}
-	var agents []natskv.Agent
-	for _, host := range hosts {
-		i := slices.IndexFunc(all, func(a natskv.Agent) bool { return a.Host == host })
-		if i < 0 {
-			return nil, fmt.Errorf("%s: %w", natskv.Ref{Kind: kindAgent, ID: host}, natskv.ErrNotFound)
-		}
-		agents = append(agents, all[i])
-	}
-	return agents, nil
-}
-
 // incomplete names the resources that the view lacks, so that it is not taken for a full backup.
-func (v cloudView) incomplete() error {
-	var lines []string
-	for ref, err := range v.unreadable {
-		lines = append(lines, safeText(fmt.Sprintf("%s is left out because it cannot be read: %v; apply it again or delete it", ref, err)))
+func incomplete(v api.View) error {
+	var errs []error
+	for _, f := range v.Unreadable {
+		errs = append(errs, errors.New(safeText(fmt.Sprintf("%s is left out because it cannot be read: %s; apply it again or delete it",
+			natskv.Ref{Kind: f.Kind, ID: f.ID}, f.Cause))))
 	}
-	if len(lines) == 0 {
-		return nil
-	}
-	slices.Sort(lines)
-	return errors.New(strings.Join(lines, "\n"))
+	return errors.Join(errs...)
 }

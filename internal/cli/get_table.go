@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -20,10 +21,10 @@ func tabulate[T any](items []T, row func(T) []string, columns ...string) natskv.
 	return t
 }
 
-// fill writes a table for each kind that q selects and that has entries.
-func (v cloudView) fill(t *table, q cloudQuery) {
-	empty := true
-	for _, section := range v.tables(q) {
+// fillTables writes a table for each kind that has entries, and reports whether there is none.
+func fillTables(t *table, req api.GetRequest, v api.View) (empty bool) {
+	empty = true
+	for _, section := range tablesOf(req, v) {
 		if len(section.Rows) == 0 {
 			continue
 		}
@@ -39,37 +40,48 @@ func (v cloudView) fill(t *table, q cloudQuery) {
 			t.row(cells...)
 		}
 	}
-	switch {
-	case !empty:
-	case q.kind == kindAgent:
+	return empty
+}
+
+func isFiltered(req api.GetRequest) bool {
+	return req.Selector != "" || req.On != "" || req.Network != ""
+}
+
+// fillView is fillTables with advice in place of nothing.
+func fillView(t *table, req api.GetRequest, v api.View) {
+	switch kind := natskv.Kind(req.Kind); {
+	case !fillTables(t, req, v):
+	case isFiltered(req) || len(req.IDs) > 0:
+		t.linef("Nothing matches.")
+	case kind == api.KindAgent:
 		t.linef("No agent has reported. Start one with 'ovsagentd run'.")
-	case q.kind == "":
+	case kind == "":
 		t.linef("No resources. Create them with 'ovsagentd apply -f FILE'.")
 	default:
-		t.linef("No %s. Create resources with 'ovsagentd apply -f FILE'.", strings.ReplaceAll(q.kind.Plural(), "_", " "))
+		t.linef("No %s. Create resources with 'ovsagentd apply -f FILE'.", strings.ReplaceAll(kind.Plural(), "_", " "))
 	}
 }
 
-func (v cloudView) tables(q cloudQuery) []natskv.Table {
-	if q.kind == kindPortState {
+func tablesOf(req api.GetRequest, v api.View) []natskv.Table {
+	if natskv.Kind(req.Kind) == api.KindPortState {
 		return []natskv.Table{tabulate(v.PortStates, portStateCells, "PORT", "HOST", "STATE", "PLUGGED", "REVISION", "SINCE", "REASON")}
 	}
 	tables := v.Tables()
 	for i, t := range tables {
 		if t.Kind == natskv.KindPort {
-			tables[i] = v.withStates(t)
+			tables[i] = withStates(v, t)
 		}
 	}
 	tables = append(tables,
 		tabulate(v.Agents, agentCells, "AGENT", "ALIVE", "TUNNEL IP", "SWITCH", "SYNCED", "PORTS UP", "VERSION", "LAST SEEN", "PROBLEM"))
-	if len(q.ids) > 0 {
+	if len(req.IDs) > 0 {
 		tables = append(tables, v.DetailTables()...)
 	}
 	return tables
 }
 
 // withStates adds to the table of ports what their hosts report. A subport's host is that of its parent.
-func (v cloudView) withStates(ports natskv.Table) natskv.Table {
+func withStates(v api.View, ports natskv.Table) natskv.Table {
 	states := map[string]natskv.PortState{}
 	for _, s := range v.PortStates {
 		states[s.ID] = s

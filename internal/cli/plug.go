@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/daemon"
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
 	"github.com/ovsagentd/ovsagentd/internal/plug"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
 func (a *app) plugCommand() *cobra.Command {
@@ -128,17 +128,17 @@ func (a *app) lookUpNIC(ctx context.Context, cfg *config.Config, id string) (plu
 		return plug.NIC{}, err
 	}
 	defer c.close()
-	ctx, cancel := context.WithTimeout(ctx, defaultWaitTimeout)
+	ctx, cancel := context.WithTimeout(ctx, api.DefaultTimeout)
 	defer cancel()
-	port, nic, err := plug.Lookup(ctx, c.Publisher, id)
-	if errors.Is(err, natskv.ErrNotFound) {
+	port, nic, err := plug.Lookup(ctx, c, id)
+	if api.HasCode(err, api.NotFound) {
 		return nic, fmt.Errorf("%w; declare it first with 'ovsagentd apply'", err)
 	}
 	if err == nil && port.Host != cfg.Host {
 		_, _ = fmt.Fprintln(a.stderr, safeText(fmt.Sprintf(
 			"ovsagentd: port %s stays closed until it is applied with 'host: %s'; it now has 'host: %s'", id, cfg.Host, cmp.Or(port.Host, `""`))))
 	}
-	return nic, adviseOnStore(err)
+	return nic, err
 }
 
 // changeSwitch runs change on the integration bridge, within ovs.ovsdb_timeout.

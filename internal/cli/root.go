@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type app struct {
 	stdout  io.Writer
 	stderr  io.Writer
 	environ []string
+	// defaultConfig is the file that is read, if it exists, when nothing else says where the daemon is.
+	defaultConfig string
 
 	// sources collects the global flags, in command-line order.
 	sources config.Sources
@@ -39,7 +42,9 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.runCommand(),
+		a.apiCommand(),
 		a.applyCommand(),
+		a.diffCommand(),
 		a.deleteCommand(),
 		a.getCommand(),
 		a.waitCommand(),
@@ -63,7 +68,7 @@ func Main(args []string) int {
 	// A later signal kills a command that is stuck. Wrappers often deliver the first one twice, hence the delay.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, stop) })()
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, environ: os.Environ()}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, environ: os.Environ(), defaultConfig: packagedConfig}
 	a.sources.AsNeutronAgent = filepath.Base(os.Args[0]) == config.NeutronAgent
 	return a.execute(ctx, args)
 }
@@ -82,6 +87,9 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	}
 	if !errors.Is(err, errReported) {
 		_, _ = fmt.Fprintf(a.stderr, "ovsagentd: %s\n", safeLines(err.Error()))
+	}
+	if errors.As(err, new(troubleError)) {
+		return exitUsage
 	}
 	if started && !errors.As(err, new(usageError)) {
 		return exitFailure
@@ -103,6 +111,13 @@ func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {
 		SilenceUsage:               true,
 		SuggestionsMinimumDistance: 2,
 	}
+	// A mistyped command explains its unknown flags.
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd == root {
+			return cmp.Or(noSubcommand(root, root.Flags().Args()), err)
+		}
+		return err
+	})
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -173,3 +188,6 @@ func (e usageError) Unwrap() error { return e.error }
 func usageErrorf(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
+
+// troubleError ends with exit code 2 a command whose 1 is an answer, as that of diff is.
+type troubleError struct{ error }

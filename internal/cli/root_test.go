@@ -53,6 +53,8 @@ func TestExitCodes(t *testing.T) {
 		"completion bash":                   {code: exitOK, stdout: "bash completion"},
 		"config --config-file missing.conf": {code: exitFailure, stderr: "missing.conf: no such file"},
 		"confg":                             {code: exitUsage, stderr: "did you mean config?"},
+		"aply -f cloud.yaml":                {code: exitUsage, stderr: "or apply?"},
+		"confg --nonsense":                  {code: exitUsage, stderr: "did you mean config?"},
 		"help confg":                        {code: exitUsage, stderr: "did you mean config?"},
 		"--nonsense":                        {code: exitUsage, stderr: "unknown flag"},
 		"--\x1b[2J":                         {code: exitUsage, stderr: `--\x1b[2J`},

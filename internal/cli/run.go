@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/daemon"
 )
 
@@ -26,23 +27,35 @@ func (a *app) runCommand() *cobra.Command {
 			return err
 		}
 		warnings, refusal := cfg.Check()
-		log, err := a.openDaemonLog(cfg)
-		if err != nil {
+		err = a.serve(cmd.Context(), cfg, func(ctx context.Context, o daemon.Options) error {
+			if refusal != nil {
+				return refusal
+			}
+			for _, w := range warnings {
+				o.Log.Warn().Msg(w)
+			}
+			o.Takeover = *takeover
+			return daemon.Run(ctx, cfg, o)
+		})
+		if refusal != nil && !errors.Is(err, refusal) { // The log could not be opened either.
 			return errors.Join(refusal, err)
 		}
-		if refusal != nil {
-			return log.closeAfter(refusal)
-		}
-		for _, w := range warnings {
-			log.Logger.Warn().Msg(w)
-		}
-		ctx, cancel := context.WithCancel(cmd.Context())
-		var reloading sync.WaitGroup
-		reloading.Go(func() { _ = log.Run(ctx) })
-		err = daemon.Run(ctx, cfg, daemon.Options{Takeover: *takeover, Version: readBuild().Version, Log: log.Logger})
-		cancel()
-		reloading.Wait()
-		return log.closeAfter(err)
+		return err
 	}
 	return cmd
+}
+
+// serve runs a long-lived command with the log that cfg names.
+func (a *app) serve(ctx context.Context, cfg *config.Config, run func(context.Context, daemon.Options) error) error {
+	log, err := a.openDaemonLog(cfg)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var reloading sync.WaitGroup
+	reloading.Go(func() { _ = log.Run(ctx) })
+	err = run(ctx, daemon.Options{Version: readBuild().Version, Log: log.Logger})
+	cancel()
+	reloading.Wait()
+	return log.closeAfter(err)
 }

@@ -4,19 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
-)
-
-const (
-	defaultWaitTimeout = 30 * time.Second
-	// lastLookTimeout is the extra time that a wait gets if its own ran out before the store first answered.
-	lastLookTimeout = 5 * time.Second
 )
 
 func (a *app) waitCommand() *cobra.Command {
@@ -28,7 +21,7 @@ func (a *app) waitCommand() *cobra.Command {
 		Example:           "  ovsagentd wait port web-1 web-2 --timeout 10s",
 		ValidArgsFunction: completeKind("port"),
 	}
-	timeout := cmd.Flags().Duration("timeout", defaultWaitTimeout, "how long to wait; 0 looks once")
+	timeout := cmd.Flags().Duration("timeout", api.DefaultTimeout, "how long to wait; 0 looks once")
 	out := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) < 2 {
@@ -40,7 +33,7 @@ func (a *app) waitCommand() *cobra.Command {
 		if *timeout < 0 {
 			return usageErrorf("--timeout cannot be negative")
 		}
-		return a.waitForPorts(cmd.Context(), out, distinctIDs(args[1:]), *timeout)
+		return a.waitForPorts(cmd.Context(), out, args[1:], *timeout)
 	}
 	return cmd
 }
@@ -52,62 +45,32 @@ func (a *app) waitForPorts(ctx context.Context, out *output, ids []string, timeo
 	}
 	defer c.close()
 
-	err = c.awaitPorts(ctx, ids, timeout)
-	if notUp, ok := errors.AsType[*natskv.NotUpError](err); ok && out.isJSON() {
-		return errors.Join(err, a.printJSON(notUp.Ports))
-	}
-	if err != nil {
+	up, err := c.await(ctx, api.WaitRequest{Ports: ids}, timeout)
+	switch failure, failed := errors.AsType[*api.Error](err); {
+	case failed && failure.Code == api.Timeout && out.isJSON():
+		return errors.Join(err, a.printJSON(failure.PortStates))
+	case err != nil:
 		return err
+	case out.isJSON():
+		return a.printJSON(up)
 	}
-	if !out.isJSON() {
-		return a.printPortsUp(ids)
-	}
-	states, err := c.PortStates(ctx, ids...)
-	if err != nil {
-		return adviseOnLookup(err, natskv.KindPort)
-	}
-	return a.printJSON(states)
+	return a.printPortsUp(up)
 }
 
-func (a *app) printPortsUp(ids []string) error {
+func (a *app) printPortsUp(states []natskv.PortState) error {
 	return a.printTable(func(t *table) {
-		for _, id := range ids {
-			t.linef("port %s is up", id)
+		for _, s := range states {
+			t.linef("port %s is up", s.ID)
 		}
 	})
 }
 
-// awaitPorts returns nil once the ports are up at their current revisions. It looks at least once, however short the
-// timeout.
-func (c *cloud) awaitPorts(ctx context.Context, ids []string, timeout time.Duration) error {
-	waitCtx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err := c.Wait(waitCtx, ids...)
-	if err != nil && waitCtx.Err() != nil && !errors.As(err, new(*natskv.NotUpError)) {
-		err = c.checkPortsUp(ctx, ids)
+// await returns the states of the ports once they are up at their current revisions.
+func (c *cloud) await(ctx context.Context, req api.WaitRequest, timeout time.Duration) ([]natskv.PortState, error) {
+	req.Timeout = new(api.Duration(timeout))
+	reply, err := c.Wait(ctx, req)
+	if api.HasCode(err, api.Timeout) {
+		return nil, fmt.Errorf("%w\nSee 'ovsagentd get agents', and 'ovsagentd explain PORT' on the port's host", err)
 	}
-	notUp, ok := errors.AsType[*natskv.NotUpError](err)
-	if !ok {
-		return adviseOnLookup(err, natskv.KindPort)
-	}
-	when := "after " + timeout.String()
-	if ctx.Err() != nil {
-		when = "when interrupted"
-	}
-	return fmt.Errorf("%d of %d ports not up %s:\n%w\nSee 'ovsagentd get agents', and 'ovsagentd explain PORT' on the port's host",
-		len(notUp.Ports), len(ids), when, notUp)
-}
-
-func (c *cloud) checkPortsUp(ctx context.Context, ids []string) error {
-	ctx, cancel := context.WithTimeout(ctx, lastLookTimeout)
-	defer cancel()
-	states, err := c.PortStates(ctx, ids...)
-	if err != nil {
-		return err
-	}
-	states = slices.DeleteFunc(states, func(s natskv.PortState) bool { return s.State == transport.Up && s.Current })
-	if len(states) > 0 {
-		return &natskv.NotUpError{Ports: states}
-	}
-	return nil
+	return reply.PortStates, adviseOnLookup(err, natskv.KindPort)
 }

@@ -98,8 +98,9 @@ func openEmbedded(cfg *config.Config, o Options) (controlPlane, error) {
 		stopServer()
 		return controlPlane{}, err
 	}
+	runAPI := func(ctx context.Context) error { return serveAPI(ctx, cfg, o, server.Connect, nil) }
 	return controlPlane{
-		Transport: client.Transport, run: together(client.run, server.Run), inForce: server.Checkpoint,
+		Transport: client.Transport, run: together(client.run, server.Run, runAPI), inForce: server.Checkpoint,
 		health: func() admin.ControlPlane {
 			h := client.health()
 			if problem := server.Problem(); problem != "" && !h.Fresh {

@@ -1,7 +1,6 @@
 package plug
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -28,7 +28,7 @@ type NIC struct {
 }
 
 // Lookup reads a port and its network from the store.
-func Lookup(ctx context.Context, store *natskv.Publisher, id string) (natskv.Port, NIC, error) {
+func Lookup(ctx context.Context, store api.Cloud, id string) (natskv.Port, NIC, error) {
 	ports, err := get(ctx, store, natskv.Ref{Kind: natskv.KindPort, ID: id})
 	if err != nil {
 		return natskv.Port{}, NIC{}, err
@@ -42,10 +42,14 @@ func Lookup(ctx context.Context, store *natskv.Publisher, id string) (natskv.Por
 }
 
 // get returns exactly one resource, or an error.
-func get(ctx context.Context, store *natskv.Publisher, ref natskv.Ref) (natskv.Resources, error) {
-	found, err := store.Get(ctx, ref)
-	if err == nil && !slices.Contains(found.Refs(), ref) {
-		err = fmt.Errorf("%s: %w", ref, cmp.Or(found.Unreadable[ref], natskv.ErrNotFound))
+func get(ctx context.Context, store api.Cloud, ref natskv.Ref) (natskv.Resources, error) {
+	found, err := store.Get(ctx, api.GetRequest{Kind: string(ref.Kind), IDs: []string{ref.ID}, NoStatus: true})
+	switch {
+	case err != nil:
+	case len(found.Unreadable) > 0:
+		err = fmt.Errorf("%s: %s", ref, found.Unreadable[0].Cause)
+	case !slices.Contains(found.Refs(), ref):
+		err = fmt.Errorf("%s: %w", ref, natskv.ErrNotFound)
 	}
 	return found.Resources, err
 }

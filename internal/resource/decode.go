@@ -21,6 +21,10 @@ import (
 type decoder struct {
 	file   string
 	faults []*yamldoc.Error
+	// exact refuses a value of another JSON type than its field's, which a file may have.
+	exact bool
+	// resources, if set, reads a field that holds lists of resources.
+	resources func(n *yaml.Node, field string) natskv.Resources
 	// fields caches names.
 	fields map[reflect.Type]structFields
 }
@@ -68,7 +72,11 @@ func (d *decoder) field(v reflect.Value, key *yaml.Node, parent string) (reflect
 // isList reports whether n is a list. An empty value counts as a list without entries.
 func (d *decoder) isList(n *yaml.Node, field string) bool {
 	if n.Kind != yaml.SequenceNode && !isUnset(n) {
-		d.fail(n, field, "is %s, not a list; start each entry with \"- \"", describe(n))
+		advice := `start each entry with "- "`
+		if d.resources != nil { // It is a request, and so JSON.
+			advice = "put its entries between [ and ]"
+		}
+		d.fail(n, field, "is %s, not a list; %s", describe(n), advice)
 		return false
 	}
 	return true
@@ -85,6 +93,8 @@ func (d *decoder) element(n *yaml.Node, field string, v reflect.Value) {
 
 func (d *decoder) value(n *yaml.Node, field string, v reflect.Value) {
 	switch {
+	case v.Type() == reflect.TypeFor[natskv.Resources]():
+		v.Set(reflect.ValueOf(d.resources(n, field)))
 	case v.Kind() == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		d.value(n, field, v.Elem())
@@ -96,6 +106,10 @@ func (d *decoder) value(n *yaml.Node, field string, v reflect.Value) {
 		d.mapping(n, field, v)
 	case n.Kind != yaml.ScalarNode:
 		d.fail(n, field, "is %s; give a single value", describe(n))
+	case d.exact && v.Kind() == reflect.Bool && n.ShortTag() != "!!bool":
+		d.fail(n, field, "is %s; give true or false, without quotes", describe(n))
+	case d.exact && v.Kind() == reflect.String && n.ShortTag() != "!!str":
+		d.fail(n, field, "%.40s is not a string; put it in quotes", n.Value)
 	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool"}, n.ShortTag()):
 		d.fail(n, field, "has the tag %.40q, which is not supported; write the value itself", n.Tag)
 	default:
@@ -107,9 +121,9 @@ func (d *decoder) value(n *yaml.Node, field string, v reflect.Value) {
 
 func (d *decoder) list(n *yaml.Node, field string, v reflect.Value) {
 	entries := n.Content
-	if n.Kind == yaml.ScalarNode && !isMapping(v.Type().Elem()) {
+	if n.Kind == yaml.ScalarNode && !isMapping(v.Type().Elem()) && !d.exact {
 		entries = []*yaml.Node{n}
-	} else if !d.isList(n, field) || len(entries) == 0 {
+	} else if !d.isList(n, field) || len(entries) == 0 && !d.exact {
 		return
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(entries), len(entries)))

@@ -57,23 +57,23 @@ func (s *Set) Read(file string, r io.Reader) error {
 	} else if err != nil {
 		return err
 	}
-	if s.origins == nil {
-		s.origins = map[string][]origin{}
-	}
 	d := decoder{file: file, faults: s.faults, fields: map[reflect.Type]structFields{}}
 	for _, doc := range docs {
-		s.document(&d, doc)
+		s.document(&d, doc, "")
 	}
 	s.faults = d.faults
 	return nil
 }
 
-// document appends the resources of one document to the lists of s.
-func (s *Set) document(d *decoder, doc *yaml.Node) {
+// document appends to the lists of s the resources of one document, which is at that field of its file.
+func (s *Set) document(d *decoder, doc *yaml.Node, field string) {
+	if s.origins == nil {
+		s.origins = map[string][]origin{}
+	}
 	lists := reflect.ValueOf(&s.Resources).Elem()
 	if doc.Kind != yaml.MappingNode {
-		d.fail(doc, "", "the file holds %s; give a mapping with any of %s",
-			describe(doc), strings.Join(d.names(lists.Type()), ", "))
+		d.fail(doc, field, "%s holds %s; give a mapping with any of %s",
+			cmp.Or(field, "the file"), describe(doc), strings.Join(d.names(lists.Type()), ", "))
 		s.partial = true
 		return
 	}
@@ -81,8 +81,8 @@ func (s *Set) document(d *decoder, doc *yaml.Node) {
 		if isIgnored(key.Value) {
 			continue
 		}
-		list, known := d.field(lists, key, "")
-		if !known || !d.isList(value, key.Value) {
+		list, known := d.field(lists, key, field)
+		if !known || !d.isList(value, yamldoc.Field(field, key.Value)) {
 			s.partial = true
 			continue
 		}
@@ -91,7 +91,7 @@ func (s *Set) document(d *decoder, doc *yaml.Node) {
 				s.partial = true
 				return
 			}
-			o := origin{file: d.file, field: yamldoc.Index(key.Value, i), node: n}
+			o := origin{file: d.file, field: yamldoc.Index(yamldoc.Field(field, key.Value), i), node: n}
 			before := len(d.faults)
 			element := reflect.New(list.Type().Elem()).Elem()
 			d.element(n, o.field, element)
@@ -128,20 +128,23 @@ func (s *Set) Explain(err error) error {
 	if !ok {
 		return cmp.Or(s.Err(), err)
 	}
-	faults := slices.Clone(s.faults)
-	for _, f := range invalid.Fields {
+	return cmp.Or(s.report(append(slices.Clone(s.faults), s.Locate(invalid.Fields)...)), err)
+}
+
+// Locate gives each remark about Resources its place in its file. It leaves out those about a resource that could not be
+// read whole: that has fields left unset, and to call them missing would mislead.
+func (s *Set) Locate(remarks []natskv.FieldError) []*yamldoc.Error {
+	var placed []*yamldoc.Error
+	for _, f := range remarks {
 		origins := s.origins[f.Kind.Plural()]
 		if f.Index < 0 || f.Index >= len(origins) {
-			faults = append(faults, &yamldoc.Error{File: strings.Join(s.files, ", "), Cause: f.Error()})
-			continue
-		}
-		// What could not be read was left unset, and to call it missing would mislead.
-		if o := origins[f.Index]; !o.faulty {
+			placed = append(placed, &yamldoc.Error{File: strings.Join(s.files, ", "), Cause: f.Error()})
+		} else if o := origins[f.Index]; !o.faulty {
 			field := strings.TrimSuffix(o.field+"."+f.Field, ".")
-			faults = append(faults, &yamldoc.Error{File: o.file, Line: lineOf(o.node, f.Field), Field: field, Cause: f.Cause})
+			placed = append(placed, &yamldoc.Error{File: o.file, Line: lineOf(o.node, f.Field), Field: field, Cause: f.Cause})
 		}
 	}
-	return cmp.Or(s.report(faults), err)
+	return placed
 }
 
 // report joins faults in the order in which their author would meet them.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -51,8 +52,9 @@ func restyle(n *yaml.Node) {
 }
 
 // needsQuotes reports whether a reader of YAML 1.1 would take s for a boolean or a number in base 60, as it does
-// some MACs.
+// some MACs, or s has a character that can only be shown as an escape.
 func needsQuotes(s string) bool {
-	return slices.Contains([]string{"y", "n", "yes", "no", "on", "off"}, strings.ToLower(s)) ||
+	return strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) }) ||
+		slices.Contains([]string{"y", "n", "yes", "no", "on", "off"}, strings.ToLower(s)) ||
 		strings.Contains(s, ":") && strings.Trim(s, "0123456789:") == ""
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/plug"
 	"github.com/ovsagentd/ovsagentd/internal/resource"
@@ -137,7 +138,7 @@ func (c *Cloud) WaitUp(ctx context.Context, limit time.Duration, ports ...string
 // VMConfig describes a VM that is named after a stored port and has its settings, and names the port's host.
 func (c *Cloud) VMConfig(ctx context.Context, id string) (config lab.VMConfig, host string, err error) {
 	err = c.Publish(func(p *natskv.Publisher) error {
-		port, nic, err := plug.Lookup(ctx, p, id)
+		port, nic, err := plug.Lookup(ctx, api.NewStore(p, ""), id)
 		config = lab.VMConfig{Name: id, MAC: nic.MAC, MTU: nic.MTU, Addrs: nic.Addrs, Gateways: nic.Gateways}
 		host = port.Host
 		return err

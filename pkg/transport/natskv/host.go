@@ -5,9 +5,9 @@ import (
 	"net/netip"
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Host is a tunnel peer that runs no agent, such as a Linux vxlan device. Hosts that run an agent need no Host.

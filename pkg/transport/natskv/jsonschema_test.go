@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/schema from the declarations")

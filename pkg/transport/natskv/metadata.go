@@ -9,9 +9,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Metadata is what every resource can carry for people and their tools. Hosts never read it.
@@ -102,7 +102,7 @@ func checkMetadata(c *schema.Checker, m Metadata) {
 		isControl := func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune(alsoAllowed, r) }
 		if length := utf8.RuneCountInString(value); length > limit {
 			c.Fail(field, "has %d characters; the limit is %d", length, limit)
-		} else if !utf8.ValidString(value) || strings.ContainsFunc(value, isControl) {
+		} else if strings.ContainsRune(value, utf8.RuneError) || strings.ContainsFunc(value, isControl) {
 			c.Fail(field, "%.64q has a control character, or is not UTF-8", value)
 		}
 	}

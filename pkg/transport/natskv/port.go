@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Port is a virtual NIC. Its ID is the external_ids:iface-id of its Interface.

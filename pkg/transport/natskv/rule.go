@@ -9,9 +9,9 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/internal/ipproto"
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Rule allows one kind of packet. At most one of the Remote fields is set; with none, any address matches.

@@ -4,9 +4,9 @@ import (
 	"strconv"
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // SecurityGroup is a list of what its ports are allowed.

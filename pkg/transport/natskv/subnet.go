@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Subnet is an address range of a Network.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/ovsagentd/ovsagentd/internal/cell"
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // Trunk carries other ports over the device of Port, each under its own VLAN tag.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/shape"
 )
 
 // TextShapes returns the JSON Schema definitions of the strings that have a fixed form.
