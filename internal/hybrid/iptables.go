@@ -55,20 +55,20 @@ func (t Tables) Zones() map[string]uint16 {
 	return zones
 }
 
-// Retire takes the driver's verdicts out of the kernel, and forgets every port but those of devices. Call it only while
+// Retire takes the driver's verdicts out of the kernel, and forgets every port but those of plugs. Call it only while
 // OpenFlow filters them all. With forRollback, it also prepares the devices that the driver has never seen.
-func (t Tables) Retire(ctx context.Context, devices []string, forRollback bool) error {
+func (t Tables) Retire(ctx context.Context, plugs Plugs, forRollback bool) error {
 	known := t.Zones()
 	for _, f := range t {
 		// The filter table goes first and alone, so that nothing else can keep stale rules in force.
-		if err := f.restore(ctx, f.filterEdit(forRollback && len(devices) > 0)); err != nil {
+		if err := f.restore(ctx, f.filterEdit(forRollback && len(plugs) > 0)); err != nil {
 			return err
 		}
 	}
 	for _, f := range t {
 		var fresh map[string]uint16
 		if forRollback {
-			fresh = f.freshZones(devices, known)
+			fresh = f.freshZones(plugs, known)
 		}
 		var reused []uint16
 		for device, zone := range fresh {
@@ -79,7 +79,7 @@ func (t Tables) Retire(ctx context.Context, devices []string, forRollback bool) 
 		if err := flush(reused); err != nil {
 			return err
 		}
-		if err := f.restore(ctx, f.rawEdit(devices, fresh)); err != nil {
+		if err := f.restore(ctx, f.rawEdit(plugs, fresh, hints(plugs, known))); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,12 @@ const (
 	acceptRule = forwardChain + " -i qbr+ -o qbr+ -j ACCEPT"
 	// firstZone is above the local VLANs, which are the zones of OpenFlow.
 	firstZone = 4097
+	// hintPrefix starts the name of a device that does not exist: see hints.
+	hintPrefix = "zed"
 )
+
+// Plugs has the port id of each hybrid port's device.
+type Plugs map[string]string
 
 // rules is what one address family's iptables has of Neutron's agent.
 type rules struct {
@@ -48,12 +53,13 @@ type rules struct {
 	// zoneRules has each qvo device's rules in the raw table, and zones the zone that they give it.
 	zoneRules map[string][]string
 	zones     map[string]uint16
+	hints     []string
 }
 
 // parse reads the output of iptables-save.
 func parse(saved string) rules {
 	r := rules{chains: map[string]bool{}, hooked: map[string]bool{}, zoneRules: map[string][]string{}, zones: map[string]uint16{}}
-	zoneRule := regexp.MustCompile(`(?:--physdev-in|-i) (?:qvb|tap)(\S+) .*-j CT (?:--zone (\d+))?`)
+	givesZone := regexp.MustCompile(`(?:--physdev-in|-i) (?:qvb|tap)(\S+) .*-j CT (?:--zone (\d+))?`)
 	table := ""
 	for line := range strings.Lines(saved) {
 		line = strings.TrimSpace(line)
@@ -72,8 +78,10 @@ func parse(saved string) rules {
 			r.accepting = true
 		case chain == forwardChain, chain == inputChain:
 			r.filtering = true
+		case chain == zoneChain && strings.Contains(rule, "--physdev-in "+hintPrefix):
+			r.hints = append(r.hints, rule)
 		case chain == zoneChain:
-			if m := zoneRule.FindStringSubmatch(rule); m != nil {
+			if m := givesZone.FindStringSubmatch(rule); m != nil {
 				device := DevicePrefix + m[1]
 				r.zoneRules[device] = append(r.zoneRules[device], rule)
 				if zone, err := strconv.ParseUint(m[2], 10, 16); err == nil {
@@ -115,11 +123,28 @@ func (r rules) filterEdit(always bool) string {
 	return strings.Join(append(lines, "-A "+acceptRule, "COMMIT\n"), "\n")
 }
 
-// rawEdit returns the input of iptables-restore that removes the zones of all but devices, and adds those of fresh.
-func (r rules) rawEdit(devices []string, fresh map[string]uint16) string {
+func zoneRule(device string, zone uint16) string {
+	return fmt.Sprintf("%s -m physdev --physdev-in %s -j CT --zone %d", zoneChain, device, zone)
+}
+
+// hints returns rules that match no packet, and from which Zed's agent learns the ports' zones. It files a zone under
+// the device's name less three characters, but looks it up by characters 4 to 14 of the port's id. Finding none, it
+// would move each port to a new zone, and so forget its connections.
+func hints(plugs Plugs, zones map[string]uint16) (all []string) {
+	for _, device := range slices.Sorted(maps.Keys(plugs)) {
+		if id := plugs[device]; zones[device] != 0 && len(id) >= 14 && IsDevice(DevicePrefix+id) {
+			all = append(all, zoneRule(hintPrefix+id[3:14], zones[device]))
+		}
+	}
+	return all
+}
+
+// rawEdit returns the input of iptables-restore that removes the zones of all but plugs, adds those of fresh, and
+// leaves just these hints.
+func (r rules) rawEdit(plugs Plugs, fresh map[string]uint16, hints []string) string {
 	var lines []string
 	for _, device := range slices.Sorted(maps.Keys(r.zoneRules)) {
-		if !slices.Contains(devices, device) {
+		if _, plugged := plugs[device]; !plugged {
 			for _, rule := range r.zoneRules[device] {
 				lines = append(lines, "-D "+rule)
 			}
@@ -127,8 +152,17 @@ func (r rules) rawEdit(devices []string, fresh map[string]uint16) string {
 	}
 	for _, device := range slices.Sorted(maps.Keys(fresh)) {
 		for _, end := range []string{"qvb", "tap"} {
-			lines = append(lines, fmt.Sprintf("-A %s -m physdev --physdev-in %s%s -j CT --zone %d",
-				zoneChain, end, device[len(DevicePrefix):], fresh[device]))
+			lines = append(lines, "-A "+zoneRule(end+device[len(DevicePrefix):], fresh[device]))
+		}
+	}
+	for _, rule := range r.hints {
+		if !slices.Contains(hints, rule) {
+			lines = append(lines, "-D "+rule)
+		}
+	}
+	for _, rule := range hints {
+		if !slices.Contains(r.hints, rule) {
+			lines = append(lines, "-A "+rule)
 		}
 	}
 	if len(lines) == 0 {
@@ -146,15 +180,15 @@ func (r rules) rawEdit(devices []string, fresh map[string]uint16) string {
 
 func declaration(chain string) string { return ":" + chain + " - [0:0]" }
 
-// freshZones gives each of devices that has no rule in the raw table a zone: the one that it has in known, or else the
+// freshZones gives each of plugs that has no rule in the raw table a zone: the one that it has in known, or else the
 // lowest that is free there.
-func (r rules) freshZones(devices []string, known map[string]uint16) map[string]uint16 {
+func (r rules) freshZones(plugs Plugs, known map[string]uint16) map[string]uint16 {
 	taken := map[uint16]bool{}
 	for _, zone := range known {
 		taken[zone] = true
 	}
 	fresh, next := map[string]uint16{}, uint16(firstZone)
-	for _, device := range devices {
+	for _, device := range slices.Sorted(maps.Keys(plugs)) {
 		if len(r.zoneRules[device]) > 0 {
 			continue
 		}

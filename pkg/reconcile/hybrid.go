@@ -31,7 +31,8 @@ type hybridService struct {
 	cfg      Config
 	log      zerolog.Logger
 	firewall *firewall.Feature
-	devices  *graph.Offers[string, struct{}]
+	// devices has the port id of each hybrid port's device.
+	devices *graph.Offers[string, string]
 
 	// found is set by admit, before the service starts.
 	found connections
@@ -39,14 +40,14 @@ type hybridService struct {
 	driver *drive.Driver
 	// filtering says that OpenFlow has come to filter every port.
 	filtering bool
-	plugged   *events.Bus[struct{}, []string]
+	plugged   *events.Bus[struct{}, hybrid.Plugs]
 }
 
 func newHybridService(cfg Config, h *wish.Host, f *firewall.Feature) *hybridService {
-	s := &hybridService{cfg: cfg, log: cfg.Log, firewall: f, devices: graph.NewOffers[string, struct{}](h.Graph).Tracked()}
+	s := &hybridService{cfg: cfg, log: cfg.Log, firewall: f, devices: graph.NewOffers[string, string](h.Graph).Tracked()}
 	h.Hooks.Device = append(h.Hooks.Device, func(v *wish.View, d wish.Device) (taken bool) {
 		if hybrid.IsDevice(d.Name) {
-			s.devices.Offer(v, d.Name, struct{}{})
+			s.devices.Offer(v, d.Name, d.ExternalIDs["iface-id"])
 		}
 		return false
 	})
@@ -68,10 +69,10 @@ func (s *hybridService) admit(ctx context.Context, db monitor.Update) {
 
 func (s *hybridService) Start(d *drive.Driver) func(context.Context) {
 	wake := make(chan struct{}, 1)
-	s.driver, s.plugged = d, events.NewBus[struct{}, []string](wake)
+	s.driver, s.plugged = d, events.NewBus[struct{}, hybrid.Plugs](wake)
 	s.inherit(s.found)
 	return func(ctx context.Context) {
-		var devices []string
+		var devices hybrid.Plugs
 		var retry, review <-chan time.Time
 		for first := true; ; {
 			select {
@@ -106,13 +107,17 @@ func (s *hybridService) Update() {
 	bridge := s.driver.Host.Integration
 	s.filtering = s.filtering || s.driver.BridgeStatus(bridge.Name).State == drive.InSync && bridge.Awaited.Len() == 0
 	if s.filtering && len(s.devices.TakeChanged()) > 0 {
-		s.plugged.Put(struct{}{}, slices.Sorted(s.devices.Keys()))
+		plugs := hybrid.Plugs{}
+		for device := range s.devices.Keys() {
+			plugs[device], _ = s.devices.One(device)
+		}
+		s.plugged.Put(struct{}{}, plugs)
 	}
 }
 
 func (*hybridService) InSync() {}
 
-func (s *hybridService) retire(ctx context.Context, devices []string) error {
+func (s *hybridService) retire(ctx context.Context, devices hybrid.Plugs) error {
 	tables, err := hybrid.Read(ctx)
 	if err == nil {
 		err = tables.Retire(ctx, devices, s.cfg.Firewall.LikeIPTables)

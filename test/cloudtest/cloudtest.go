@@ -27,6 +27,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ovsagentd/ovsagentd/internal/cli"
+	agentconfig "github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/cloud"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
@@ -37,10 +38,10 @@ import (
 // BinaryVariable names the environment variable that holds the absolute path of another ovsagentd to test.
 const BinaryVariable = "OVSAGENTD_BINARY"
 
-// Main is labtest.Main, except that a test binary which is started under the name ovsagentd acts as ovsagentd. So
+// Main is labtest.Main, except that a test binary which is started under one of ovsagentd's names acts as it. So
 // agents have the race detector exactly when the test has, and a cached test result never outlives a change to them.
 func Main(m *testing.M, leaks ...goleak.Option) {
-	if filepath.Base(os.Args[0]) == cloud.ProgramName {
+	if name := filepath.Base(os.Args[0]); name == cloud.ProgramName || name == agentconfig.NeutronAgent {
 		os.Exit(cli.Main(os.Args[1:]))
 	}
 	labtest.Main(m, leaks...)

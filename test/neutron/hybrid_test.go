@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/internal/ipproto"
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
+	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/neutronrig"
 )
@@ -36,6 +40,8 @@ func testHybrid(t *testing.T, c *cloud) {
 	for _, program := range []string{"iptables", "ip6tables"} {
 		labtest.Get(h.ours.Exec(program, "-P", "FORWARD", "DROP"))(t) // As Docker leaves it.
 	}
+	// Neutron's agent writes IPv6 rules only if new devices would have IPv6, which in a lab they do not.
+	labtest.Must(t, h.ours.Do(func() error { return netif.Sysctl("ipv6/conf/default/disable_ipv6", "0") }))
 	h.ours.launch(t, neutronrig.PythonAgent)
 	h.theirs.launch(t, c.binary)
 	h.network, h.guard = c.Network(t, transport.VXLAN, "10.0.0.0/24", "fd00::/64"), c.Group(t, allowStreams(), allowTCP(80, 80))
@@ -43,6 +49,7 @@ func testHybrid(t *testing.T, c *cloud) {
 		c.Do(t, http.MethodDelete, "/security-group-rules/"+r.ID, nil, nil)
 	}
 	h.ours.waitInSync(t)
+	labtest.Must(t, h.ours.Do(func() error { return netif.DisableIPv6("default") }))
 	h.theirs.waitInSync(t)
 	h.guarded, h.neighbour = h.plugHybrid(t), h.plugHybrid(t)
 	h.remote = h.theirs.plug(t, neutronrig.Port{Network: h.network.ID, PortSecurity: new(false), Groups: []string{}})
@@ -51,7 +58,7 @@ func testHybrid(t *testing.T, c *cloud) {
 	runAll(t, h, []scenario[*hybridHost]{
 		{"iptables gives these verdicts", testHybridVerdicts},
 		{"a weaker configuration is refused", testHybridRefusals},
-		{"takeover loses and leaks nothing", func(t *testing.T, h *hybridHost) { h.changeHands(t, c.binary, h.guarded) }},
+		{"takeover loses and leaks nothing", testKollaTakeover},
 		{"ovsagentd gives the same", testHybridVerdicts},
 		{"new rules and ports work, and roll back", testHybridChanges},
 		{"the openvswitch driver ends hybrid plugs", func(t *testing.T, h *hybridHost) {
@@ -60,6 +67,7 @@ func testHybrid(t *testing.T, c *cloud) {
 			h.changeHands(t, c.binary, h.guarded)
 			h.wantHybridPlugs(t, false)
 		}},
+		{"after a reboot the server's record is compared", testRebootedHost},
 	})
 }
 
@@ -113,6 +121,21 @@ func (h *hybridHost) changeHands(t *testing.T, program string, vm *lab.VM) {
 	labtest.WantSilence(t, "a forged source address got out", forged)
 }
 
+// testKollaTakeover starts ovsagentd as kolla's container would, under the name of Neutron's agent. Its health check
+// looks for a process with that name on its command line, and a connection to the broker.
+func testKollaTakeover(t *testing.T, h *hybridHost) {
+	program := filepath.Join(h.ours.Dir, neutronrig.PythonAgent)
+	labtest.Must(t, os.Symlink(h.binary, program))
+	h.changeHands(t, program, h.guarded)
+	pid := h.ours.agent.PID()
+	if line := labtest.Get(os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)))(t); !strings.Contains(string(line), neutronrig.PythonAgent) {
+		t.Errorf("the command line is %q", line)
+	}
+	if sockets := labtest.Get(h.ours.Exec("ss", "-ntp"))(t); !regexp.MustCompile(fmt.Sprintf(`:5672 .*,pid=%d,`, pid)).MatchString(sockets) {
+		t.Errorf("process %d has no connection to the broker:\n%s", pid, sockets)
+	}
+}
+
 // testHybridVerdicts tries what the iptables driver judges otherwise than the openvswitch driver.
 func testHybridVerdicts(t *testing.T, h *hybridHost) {
 	vm, remote := h.guarded, h.remote
@@ -154,6 +177,7 @@ func testHybridVerdicts(t *testing.T, h *hybridHost) {
 
 func testHybridRefusals(t *testing.T, h *hybridHost) {
 	h.ours.wantCommand(t, []string{"check"}, 0, "firewall iptables_hybrid, DVR false, l2population true", h.guarded.Device)
+	h.ours.wantCommand(t, []string{"check", "--config-dir", t.TempDir()}, 0, "its arguments are: "+strings.Join(h.ours.ConfigArgs(), " "))
 	h.ours.stop(t)
 	rules := func() string { return labtest.Get(h.ours.Exec("iptables", "-S"))(t) }
 	before, wantNoWrites := rules(), h.ours.watchWrites(t)
@@ -189,4 +213,14 @@ func testHybridChanges(t *testing.T, h *hybridHost) {
 	})
 	h.changeHands(t, neutronrig.PythonAgent, late)
 	labtest.WantBlocked(t, h.remote, lab.TCP(late, 81), lab.TCP(h.guarded, 81))
+}
+
+// testRebootedHost leaves the switch as a boot does on a host that ovsagentd has never had: no flows and no ports.
+func testRebootedHost(t *testing.T, h *hybridHost) {
+	h.ours.stop(t)
+	h.ours.vsctl(t, "del-br", lab.IntegrationBridge, "--", "del-br", "br-tun")
+	for _, command := range []string{"check", "run"} {
+		h.ours.wantCommand(t, []string{command, "--set", "securitygroup.firewall_driver=noop"}, 1, "has the iptables_hybrid firewall")
+	}
+	h.ours.wantCommand(t, []string{"check"}, 0)
 }

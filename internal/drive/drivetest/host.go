@@ -110,8 +110,10 @@ func (s Settings) options() feature.Options {
 		IGMP:  igmp.Options{Snooping: s.Snooping},
 	}
 	o.Guard.Enabled = true
+	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = s.LikeIPTables, s.LikeIPTables
 	if s.Provider {
 		o.Provider.Mappings = map[string]string{"physnet1": "br-ex"}
+		o.FDB.Devices = map[string][]string{"physnet1": {"pf0"}}
 	}
 	return o
 }

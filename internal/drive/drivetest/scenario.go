@@ -50,6 +50,7 @@ type Settings struct {
 	Snooping        bool
 	QoS             bool
 	DHCPv6          bool
+	LikeIPTables    bool
 }
 
 // ParseScenario reads a scenario from YAML.
