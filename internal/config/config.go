@@ -26,7 +26,8 @@ type Config struct {
 	StatePath string
 	// SavedStateMaxAge is how long the saved state may be used after the control plane was last fresh. Zero turns it off.
 	SavedStateMaxAge time.Duration
-	// Files has the files that were read, in order.
+	// Named has the paths on the command line, and Files all the files that were read, in order.
+	Named []Path
 	Files []string
 
 	OVS           OVS

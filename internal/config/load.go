@@ -38,7 +38,7 @@ func Load(sources Sources) (*Config, error) {
 	c := &Config{Rabbit: oslo.DefaultConfig()}
 	c.loaded.options = c.options()
 	r := readAll(newIndex(c.loaded.options), sources)
-	c.Files = r.files
+	c.Named, c.Files = sources.Paths, r.files
 
 	hostname, err := os.Hostname()
 	if err != nil {
@@ -156,3 +156,8 @@ const OriginDefault = "default"
 
 // Origin says where the option with this key of Flat got its value: a file and line, a variable or a flag.
 func (c *Config) Origin(key string) string { return c.loaded.settings[key].origin() }
+
+// LacksFirewallDriver reports whether security groups are on and nothing names a driver for them, not even noop.
+func (c *Config) LacksFirewallDriver() bool {
+	return c.loaded.securityGroups && c.Origin("securitygroup.firewall_driver") == OriginDefault
+}

@@ -131,6 +131,7 @@ func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
 	c.thisHost(ctx)
 	switch cfg.Kind() {
 	case config.KindNeutron:
+		c.commandLine()
 		c.neutron(ctx)
 	case config.KindNATS:
 		c.nats(ctx)

@@ -80,6 +80,9 @@ type bindingWire struct {
 	Profile dictionary[struct {
 		MigratingTo string `json:"migrating_to"`
 	}] `json:"profile"`
+	Details dictionary[struct {
+		HybridPlug bool `json:"ovs_hybrid_plug"`
+	}] `json:"vif_details"`
 }
 
 // port is a Neutron port, wherever it is bound.
@@ -97,6 +100,8 @@ type port struct {
 
 	// host, vifType and migratingTo are those of the active binding.
 	host, vifType, migratingTo string
+	// hybridPlug says that the port was bound to an agent with the iptables_hybrid driver.
+	hybridPlug bool
 	// distributedStatus has the status of a distributed router's interface on each of its hosts.
 	distributedStatus map[string]string
 	levels            []hostLevel
@@ -166,6 +171,7 @@ func (p *port) readBindings(d *portWire) {
 	for _, b := range d.Bindings {
 		if b.Data.Status == statusActive {
 			p.host, p.vifType, p.migratingTo = b.Data.Host, b.Data.VIFType, b.Data.Profile.value.MigratingTo
+			p.hybridPlug = b.Data.Details.value.HybridPlug
 		}
 	}
 	if len(d.Distributed) > 0 {

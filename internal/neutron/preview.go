@@ -4,7 +4,35 @@ import (
 	"cmp"
 	"context"
 	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/config"
 )
+
+// Bindings is what the server's record of a host's ports shows of the agent that they were bound to. The record of
+// the agent itself can be read only through the HTTP API, for which an agent has no credentials.
+type Bindings struct {
+	// Secured says that some port has security groups, and HybridPlug that one was bound for iptables to enforce them.
+	Secured, HybridPlug bool
+	// Distributed says that some port belongs to a distributed router.
+	Distributed bool
+}
+
+// ReadBindings asks about the ports that are bound to this host, and about those that are plugged into it. Like Probe,
+// it changes nothing.
+func ReadBindings(ctx context.Context, cfg *config.Config, plugged []string) (b Bindings, err error) {
+	_, err = visit(ctx, cfg, func(_ *Findings, s server) error {
+		objects, err := s.hostPorts(ctx, plugged)
+		for _, o := range objects {
+			if p, ok := o.(*port); ok {
+				b.Secured = b.Secured || p.secured() && len(p.groups) > 0
+				b.HybridPlug = b.HybridPlug || p.secured() && p.hybridPlug && p.host == cfg.Host
+				b.Distributed = b.Distributed || p.owner == ownerDVR || p.owner == ownerSNAT || p.owner == ownerAgentGateway
+			}
+		}
+		return err
+	})
+	return b, err
+}
 
 // SecuredPort is a port of this host that has port security.
 type SecuredPort struct {

@@ -35,6 +35,11 @@ type Findings struct {
 // Probe checks that the broker and the server can be used, and returns what it found up to the first obstacle. It
 // changes nothing on the server, takes no message from a running agent, and removes its reply queue.
 func Probe(ctx context.Context, cfg *config.Config) (Findings, error) {
+	return visit(ctx, cfg, func(f *Findings, s server) error { return f.sample(ctx, s) })
+}
+
+// visit connects as Probe does, and calls read once the server has answered.
+func visit(ctx context.Context, cfg *config.Config, read func(*Findings, server) error) (Findings, error) {
 	c := brokerConfig(cfg)
 	c.ProcessName = "ovsagentd-check-" + newUUID()[:8] // A running agent has the usual queue names.
 	client, err := oslo.New(c, zerolog.Nop())
@@ -65,7 +70,7 @@ func Probe(ctx context.Context, cfg *config.Config) (Findings, error) {
 	}
 	f.ServerAlive = true
 	s.timeout = 0
-	if err := f.sample(ctx, s); err != nil {
+	if err := read(&f, s); err != nil {
 		return f, fmt.Errorf("read this host's ports from neutron-server: %w", err)
 	}
 	return f, nil

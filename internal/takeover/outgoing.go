@@ -4,12 +4,14 @@ package takeover
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/hybrid"
+	"github.com/ovsagentd/ovsagentd/internal/neutron"
 	"github.com/ovsagentd/ovsagentd/internal/openflow"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 )
@@ -24,15 +26,17 @@ const (
 	Hybrid      Driver = "iptables_hybrid"
 )
 
-// Outgoing is what Neutron's agent has in force.
+// Outgoing is what Neutron's agent has in force. Start with ReadFlows.
 type Outgoing struct {
-	// Present says that its flows are the ones on br-int. Without them the rest is unset.
-	Present bool
+	// Present says that its flows are the ones on br-int, and Replaced that ovsagentd's are.
+	Present, Replaced bool
 	// Driver is Noop if there is no sign of another. Filtering says that it filters some port.
 	Driver    Driver
 	Filtering bool
 	// DVR says that it serves distributed routers, and L2Population that it forwards by the server's addresses.
 	DVR, L2Population bool
+	// MayFilter says that the ports have security groups, and that nothing shows whether they were enforced.
+	MayFilter bool
 }
 
 // The flows of Neutron's agent that show its settings. Each table's default has priority 0.
@@ -61,7 +65,7 @@ func ReadFlows(ctx context.Context, ovs config.OVS, timeout time.Duration) (Outg
 	}
 	integration, err := peek(ovs.IntegrationBridge, entryTable, dvrTable, canaryTable, egressRulesTable)
 	if err != nil {
-		return Outgoing{}, err
+		return Outgoing{Driver: Noop}, err
 	}
 	tunnel, err := peek(ovs.TunnelBridge, unicastTable, arpTable)
 	return judgeFlows(integration, tunnel), err
@@ -72,7 +76,7 @@ func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
 	for _, f := range integration {
 		switch {
 		case stored.IsEntry(f.Cookie):
-			return Outgoing{}
+			return Outgoing{Replaced: true, Driver: Noop}
 		case f.Table == dvrTable:
 			o.DVR = true
 		case f.Table == egressRulesTable:
@@ -81,7 +85,7 @@ func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
 		o.Present = o.Present || f.Table != entryTable
 	}
 	if !o.Present {
-		return Outgoing{}
+		return o
 	}
 	for _, f := range tunnel {
 		o.L2Population = o.L2Population || f.Table == arpTable || f.Priority == pushedPriority
@@ -89,11 +93,20 @@ func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
 	return o
 }
 
-// With adds what iptables shows.
-func (o Outgoing) With(t hybrid.Tables) Outgoing {
-	if t.Filtering() && o.Present && !o.Filtering {
+// WithIPTables adds what iptables shows. Its rules outlive a restart of the switch.
+func (o Outgoing) WithIPTables(t hybrid.Tables) Outgoing {
+	if t.Filtering() && !o.Replaced && !o.Filtering {
 		o.Driver, o.Filtering = Hybrid, true
 	}
+	return o
+}
+
+// WithBindings adds what the server shows. It is for a host that has lost its flows, as in a reboot.
+func (o Outgoing) WithBindings(b neutron.Bindings) Outgoing {
+	if b.HybridPlug {
+		o.Driver = Hybrid
+	}
+	o.DVR, o.MayFilter = b.Distributed, b.Secured
 	return o
 }
 
@@ -104,11 +117,13 @@ func (o Outgoing) Losses(cfg *config.Config) (losses []error) {
 			"and directory that that agent reads, or pass --takeover to go on without", has, option, is, cfg.Origin(option)))
 	}
 	switch groups := cfg.SecurityGroup; {
-	case !o.Present:
 	case o.Driver != Noop && !groups.HasDriver():
 		lose("has the "+string(o.Driver)+" firewall", "securitygroup.firewall_driver", "noop")
 	case o.Filtering && !groups.Enabled:
 		lose("has the "+string(o.Driver)+" firewall", "securitygroup.enable_security_group", "false")
+	case o.MayFilter && cfg.LacksFirewallDriver():
+		losses = append(losses, errors.New("this host's ports have security groups, and securitygroup.firewall_driver is not set; "+
+			"name every file and directory that Neutron's agent reads, or set it to noop if that agent did not enforce them"))
 	}
 	if o.DVR && !cfg.Agent.DistributedRouting {
 		lose("serves distributed routers (DVR)", "agent.enable_distributed_routing", "false")
