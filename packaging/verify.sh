@@ -64,12 +64,23 @@ check_configuration() {
 # systemd-analyze only warns about a setting that it cannot read, so any mention of our files is a failure.
 check_unit() {
 	local unit=$work/units/ovsagentd.service said
-	local relocate="s|=/usr/bin/ovsagentd|=$root/usr/bin/ovsagentd|"
+	local relocate="s|/usr/bin/ovsagentd|$root&|"
 	mkdir -p "$unit.d"
 	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd.service" >"$unit"
 	sed "$relocate" "$root/usr/share/ovsagentd/neutron.conf" >"$unit.d/neutron.conf"
 	said=$(systemd-analyze verify "$unit" 2>&1) || fail "$said"
 	! grep ovsagentd <<<"$said" || fail "systemd finds fault with the unit"
+}
+
+# The drop-in must name Neutron's files as Debian's init script does, since later ones win.
+check_drop_in() {
+	local etc=$work/neutron command first last
+	command=$(sed -n '/^ExecStart=./,/[^\\]$/p' "$root/usr/share/ovsagentd/neutron.conf" |
+		sed "s|^ExecStart=||; s|/usr/bin/ovsagentd|echo|; s|/etc/neutron|$etc|g; s|[$][$]|$|")
+	first="run --config-file $etc/plugins/ml2/openvswitch_agent.ini" last="--config-file $etc/neutron.conf"
+	[[ $(sh -c "$command") == "$first $last" ]] || fail "the drop-in runs: $(sh -c "$command")"
+	mkdir -p "$etc/agent.conf.d"
+	[[ $(sh -c "$command") == "$first --config-dir $etc/agent.conf.d $last" ]] || fail "the drop-in runs: $(sh -c "$command")"
 }
 
 run_demo() {
@@ -83,6 +94,7 @@ have dpkg-deb dpkg || fail "the .deb cannot be unpacked without dpkg-deb"
 check_deb
 if have rpm rpm; then check_rpm; fi
 check_configuration
+check_drop_in
 if have systemd-analyze systemd; then check_unit; fi
 run_demo "$root/usr/bin/ovsagentd"
 
