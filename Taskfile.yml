@@ -92,7 +92,7 @@ tasks:
     cmds:
       - scripts/install-packages lint
       - scripts/install-tool golangci-lint
-      - go vet -trimpath -tags neutron,kernel,soak,limits,upgrade ./...
+      - go vet -trimpath -tags neutron,kernel,soak,limits,upgrade,image ./...
       - GOFLAGS="$(go env GOFLAGS) -trimpath" bin/golangci-lint run
       - scripts/shellcheck-all
 
@@ -111,7 +111,7 @@ tasks:
       - go generate ./...
 
   package:
-    desc: Build a static binary, a .deb and an .rpm into dist/
+    desc: Build a static binary, a .deb, an .rpm and an OCI image into dist/
     cmds:
       - scripts/install-tool nfpm
       - packaging/build.sh
@@ -122,3 +122,4 @@ tasks:
       - scripts/install-packages demo verify
       - task: package
       - packaging/verify.sh
+      - CGO_ENABLED=0 go test -trimpath -count=1 -tags image ./test/image

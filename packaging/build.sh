@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a static binary, a .deb and an .rpm into dist/. Run it as ./task package, which installs nfpm.
+# Builds a static binary, a .deb, an .rpm and an OCI image into dist/. Run it as ./task package, which installs nfpm.
 # VERSION overrides the version that git gives, and GOARCH the architecture.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -44,4 +44,5 @@ done
 for format in deb rpm; do
 	bin/nfpm package --config packaging/nfpm.yaml --packager "$format" --target dist/
 done
+IMAGE_TAG=$(tr + _ <<<"$version") packaging/image.sh "dist/ovsagentd_${PACKAGE_VERSION}_$GOARCH.oci.tar"
 (cd dist && sha256sum ovsagentd* >SHA256SUMS)
