@@ -41,7 +41,7 @@ func (c *Config) generalOptions() []option {
 		honoured("base_mac", checkedText(&c.DHCP.BaseMAC, transport.ParseMAC), "fa:16:3e:00:00:00",
 			"The DHCP responder's own address derives from it."),
 		honoured("dhcp_lease_duration", seconds(&c.DHCP.LeaseDuration, -1), "86400", "Seconds. -1 is a lease without end."),
-		honoured("dns_domain", text(&c.DHCP.Domain), "openstacklocal", "The domain that DHCP hands out."),
+		honoured("dns_domain", text(&c.DHCP.Domain), "openstacklocal", "The domain that DHCP hands out.").onNATS("internal"),
 		noMeaning("bind_host", anyText(), "0.0.0.0", "It belongs to neutron-server, and is read for $bind_host."),
 		noMeaning("global_physnet_mtu", anyInteger(), "1500", "Only Smart NIC ports use it."),
 		refused("config_dir", anyList(), "", "Name the directory with --config-dir."),

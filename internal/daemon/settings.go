@@ -53,6 +53,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			Disabled:  !agent.HasExtension(config.ExtensionDHCP),
 			ServerMAC: cfg.DHCP.BaseMAC, Lease: cfg.DHCP.LeaseDuration, Renewal: cfg.DHCP.RenewalTime,
 			Rebinding: cfg.DHCP.RebindingTime, Domain: cfg.DHCP.Domain, IPv6: cfg.DHCP.EnableIPv6,
+			Standalone: cfg.Kind() != config.KindNeutron,
 		},
 		Guard: reconcile.Guard{
 			Enabled: cfg.Guard.Enabled, PinPath: cfg.Guard.PinPath,

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"regexp"
 	"strings"
 	"time"
 
@@ -36,6 +37,9 @@ type Options struct {
 	Domain string
 	// IPv6 turns DHCPv6 on.
 	IPv6 bool
+	// Standalone says that the cloud is not OpenStack's. A guest is then named after its port, and gets no route to a
+	// metadata service.
+	Standalone bool
 }
 
 // Serves reports which protocols Reply answers for the port. The requests of the others belong on the network,
@@ -80,6 +84,7 @@ func Reply(frame []byte, port transport.Port, network transport.Network, o Optio
 // lease is all that a port is told in one address family.
 type lease struct {
 	Options
+	id     string
 	mac    transport.MAC
 	addr   netip.Addr
 	subnet transport.Subnet
@@ -94,7 +99,7 @@ func findLease(port transport.Port, network transport.Network, ipv6 bool, o Opti
 	for _, addr := range port.IPs {
 		for _, subnet := range network.Subnets {
 			if addr.Is6() == ipv6 && subnet.DHCP && subnet.CIDR.Contains(addr) {
-				return lease{Options: o.withDefaults(), mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU}, true
+				return lease{Options: o.withDefaults(), id: port.ID, mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU}, true
 			}
 		}
 	}
@@ -139,9 +144,17 @@ func usableDomain(domain string) string {
 	return domain
 }
 
-// hostName is the name that Neutron gives a port without one, such as host-10-0-0-5.openstacklocal.
+// hostLabel matches what can be the first part of a host name.
+var hostLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// hostName is the name that Neutron gives a port without one, such as host-10-0-0-5.openstacklocal. In a standalone cloud
+// it starts with the port's id instead, if that is fit for it.
 func (l lease) hostName() string {
 	name := "host-" + strings.NewReplacer(".", "-", ":", "-").Replace(l.addr.String())
+	own := strings.ToLower(strings.ReplaceAll(l.id, "_", "-"))
+	if l.Standalone && hostLabel.MatchString(own) && len(own)+1+len(l.Domain) <= maxNameLen {
+		name = own
+	}
 	if l.Domain == "" {
 		return name
 	}

@@ -164,8 +164,11 @@ func (l lease) routes4() []transport.Route {
 	if !l.subnet.CIDR.Contains(gateway) {
 		routes = slices.Insert(routes, 0, transport.Route{Destination: netip.PrefixFrom(gateway, 32), NextHop: anywhere})
 	}
-	metadata := netip.AddrFrom4([4]byte{169, 254, 169, 254})
-	for _, to := range []netip.Prefix{netip.PrefixFrom(metadata, 32), netip.PrefixFrom(anywhere, 0)} {
+	viaGateway := []netip.Prefix{netip.PrefixFrom(anywhere, 0)}
+	if metadata := netip.AddrFrom4([4]byte{169, 254, 169, 254}); !l.Standalone {
+		viaGateway = slices.Insert(viaGateway, 0, netip.PrefixFrom(metadata, 32))
+	}
+	for _, to := range viaGateway {
 		if !slices.ContainsFunc(routes, func(r transport.Route) bool { return r.Destination.Masked() == to }) {
 			routes = append(routes, transport.Route{Destination: to, NextHop: gateway})
 		}

@@ -104,6 +104,8 @@ type DHCP struct {
 	Lease, Renewal, Rebinding time.Duration
 	Domain                    string
 	IPv6                      bool
+	// Standalone names guests after their ports, and gives them no route to OpenStack's metadata service.
+	Standalone bool
 }
 
 // Limits bounds what one tenant may take of the host. Zero means no limit.

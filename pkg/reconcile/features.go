@@ -52,6 +52,7 @@ func (c Config) features() feature.Options {
 	d := c.DHCP
 	o.DHCP = dhcp.Options{Disabled: d.Disabled, Server: dhcp.Server{
 		ServerMAC: d.ServerMAC, Lease: d.Lease, Renewal: d.Renewal, Rebinding: d.Rebinding, Domain: d.Domain, IPv6: d.IPv6,
+		Standalone: d.Standalone,
 	}}
 	return o
 }

@@ -93,7 +93,7 @@ func TestDHCP(t *testing.T) {
 
 	t.Run("udhcpc gets the port's settings", func(t *testing.T) {
 		wantLease(t, guest, udhcpc, "ip=10.0.0.1", "mask=24", "router=10.0.0.254", "dns=10.0.0.53", "mtu=1400", "lease=86400",
-			"staticroutes=10.8.0.0/16 10.0.0.253 169.254.169.254/32 10.0.0.254 0.0.0.0/0 10.0.0.254")
+			"staticroutes=10.8.0.0/16 10.0.0.253 0.0.0.0/0 10.0.0.254")
 	})
 	t.Run("dhclient gets the IPv6 settings", func(t *testing.T) {
 		wantLease(t, guest, dhclient6, "reason=BOUND6", "new_ip6_address=fd00::1", "new_dhcp6_name_servers=fd00::53")
