@@ -23,10 +23,10 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	// Under this name the test binary is the agent.
 	binary := filepath.Join(dir, "ovsagentd")
 	labtest.Must(t, os.Symlink(labtest.Get(os.Executable())(t), binary))
-	for _, sections := range []string{"plug,first-frame,memory,burst", "firewall,neighbour,throughput,guard"} {
+	for _, sections := range []string{"plug,first-frame,memory,burst", "firewall,neighbour,throughput,guard,writers"} {
 		o := labtest.Get(parseOptions(append(strings.Fields(`-subjects ovsagentd -n 1 -slow-n 1 -rest 0 -idle 50ms -declared 8
 			-plug-ports 0 -frame-ports 2 -memory-ports 2 -burst-ports 3 -flow-ports 2 -local-ports 2 -remote-members 4
-			-neighbour-flows 50 -flood-frames 200 -iperf-seconds 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
+			-neighbour-flows 50 -applies 8 -flood-frames 200 -iperf-seconds 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
 		if err := run(o, io.Discard, t.Output()); err != nil {
 			log, _ := os.ReadFile(filepath.Join(dir, logFile))
 			t.Fatalf("%v\n%s", err, log)
@@ -46,6 +46,7 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 		"plug floor", "plug ovsagentd", "first-frame floor", "first-frame ovsagentd", "burst floor", "burst ovsagentd",
 		"rss ovsagentd", "peak-rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd",
 		"rule ovsagentd", "member ovsagentd", "apply ovsagentd",
+		"apply-rate one-writer", "apply-rate ovsagentd", "allocate-rate one-writer", "allocate-rate ovsagentd",
 		"neighbour-plug ovsagentd", "neighbour-close ovsagentd", "neighbour-loss ovsagentd", "neighbour-write ovsagentd",
 		"tcp floor", "tcp ovsagentd", "datapath-flows floor", "datapath-flows ovsagentd", "flood-cpu ovsagentd", "flood-cpu unguarded",
 	}

@@ -107,6 +107,7 @@ func (b *bench) measure() {
 		{"flows", b.wants(firewallSection), b.among(ovsagentd), flowCount},
 		{"firewall", b.wants(firewallSection), b.among(ovsagentd), firewallChanges},
 		{"neighbour", b.wants(neighbourSection), b.among(ovsagentd), besideNeighbour},
+		{"writers", b.wants(writersSection), b.among(ovsagentd), writers},
 		{"guard", b.wants(guardSection), b.among(ovsagentd), guardedFlood},
 	} {
 		for _, s := range part.subjects {

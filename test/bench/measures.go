@@ -19,13 +19,15 @@ const (
 	floor subject = "floor"
 	// unguarded is ovsagentd with guard.enabled=false.
 	unguarded subject = "unguarded"
+	// oneWriter is ovsagentd with a single publisher.
+	oneWriter subject = "one-writer"
 )
 
-func subjects() []subject { return []subject{ovsagentd, floor, ovn, python, unguarded} }
+func subjects() []subject { return []subject{ovsagentd, floor, ovn, python, unguarded, oneWriter} }
 
 func (s subject) title() string {
 	return map[subject]string{
-		ovsagentd: "ovsagentd", floor: "floor", ovn: "OVN", python: "Python agent", unguarded: "guard off",
+		ovsagentd: "ovsagentd", floor: "floor", ovn: "OVN", python: "Python agent", unguarded: "guard off", oneWriter: "one writer",
 	}[s]
 }
 
@@ -42,6 +44,8 @@ const (
 	ruleTime         measureID = "rule"
 	memberTime       measureID = "member"
 	applyTime        measureID = "apply"
+	applyRate        measureID = "apply-rate"
+	allocateRate     measureID = "allocate-rate"
 	neighbourPlug    measureID = "neighbour-plug"
 	neighbourClose   measureID = "neighbour-close"
 	neighbourLoss    measureID = "neighbour-loss"
@@ -91,6 +95,8 @@ func measures() []measure {
 		{ruleTime, "Rule added to enforced, # remote members", "ms", false, []target{{bound: under, limit: 50}}},
 		{memberTime, "Member added to enforced, # remote members", "ms", false, []target{{bound: under, limit: 50}}},
 		{applyTime, "The publisher's call within those two, # remote members", "ms", false, nil},
+		{applyRate, "Applies of one port, by # writers", "a second", false, []target{{bound: atLeast, limit: 1, peer: oneWriter}}},
+		{allocateRate, "The same with allocated addresses, by # writers on one network", "a second", false, []target{{bound: atLeast, limit: 1, peer: oneWriter}}},
 		{neighbourPlug, "Plug to installed marker, while a neighbour's # flows are written", "ms", false, []target{{bound: under, limit: 250}}},
 		{neighbourClose, "Port disabled to its last frame, while a neighbour's # flows are written", "ms", false, []target{{bound: under, limit: 250}}},
 		{neighbourLoss, "Lost from a stream, while a neighbour's # flows are written", "datagrams", false, []target{{bound: atMost, limit: 0}}},

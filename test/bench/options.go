@@ -22,6 +22,7 @@ const (
 	burstSection      section = "burst"
 	firewallSection   section = "firewall"
 	neighbourSection  section = "neighbour"
+	writersSection    section = "writers"
 	neutronSection    section = "neutron"
 	memorySection     section = "memory"
 	throughputSection section = "throughput"
@@ -44,6 +45,7 @@ type options struct {
 	declared, flowPorts, localPorts, remoteMembers int
 	neutronPorts, neutronMemoryPorts, rpcWorkers   int
 	floodFrames, iperfSeconds, neighbourFlows      int
+	applies                                        int
 	idleWindow, rest                               time.Duration
 }
 
@@ -51,7 +53,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	o := options{
 		sections: []section{
 			plugSection, frameSection, burstSection, firewallSection, neighbourSection, neutronSection, memorySection,
-			throughputSection, guardSection,
+			throughputSection, guardSection, writersSection,
 		},
 		subjects:  []subject{ovsagentd, ovn, python},
 		plugSizes: []int{0, 100, 500, 1000}, frameSizes: []int{100, 500}, burstSizes: []int{100, 500}, memorySizes: []int{300, 500},
@@ -76,6 +78,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	count(f, &o.neighbourFlows, "neighbour-flows", 250_000, 1_000_000, "neighbour: flows that its groups cost")
 	count(f, &o.neutronPorts, "neutron-ports", 100, maxPorts, "neutron: ports in the burst, and present afterwards")
 	count(f, &o.neutronMemoryPorts, "neutron-memory-ports", 100, maxPorts, "neutron: ports present when memory is read; 300 takes minutes more")
+	count(f, &o.applies, "applies", 400, maxPorts, "writers: applies in one sample")
 	count(f, &o.rpcWorkers, "rpc-workers", 1, 64, "neutron: the server's rpc_workers")
 	count(f, &o.floodFrames, "flood-frames", 150_000, 1_000_000, "guard: frames in a flood")
 	count(f, &o.iperfSeconds, "iperf-seconds", 1, 30, "throughput: length of a sample")
