@@ -41,6 +41,14 @@ for shell in bash fish zsh; do
 	"${native[@]}" completion "$shell" >"dist/completions/$shell"
 done
 
+# The examples go among the docs, so the links to them lose a level.
+rm -rf dist/doc
+cp -r docs dist/doc
+cp -r examples dist/doc/
+find dist/doc -name '*_test.go' -delete
+find dist/doc -name '*.md' -exec sed -i -E 's#\]\(((\.\./)*)\.\./examples#](\1examples#g' {} +
+chmod -R u=rwX,go=rX dist/doc
+
 for format in deb rpm; do
 	bin/nfpm package --config packaging/nfpm.yaml --packager "$format" --target dist/
 done

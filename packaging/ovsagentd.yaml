@@ -1,6 +1,6 @@
 # The configuration that ovsagentd.service reads. As shipped it runs one host on the embedded NATS server.
 #
-# Check a change:  ovsagentd check --config-file /etc/ovsagentd/ovsagentd.yaml
+# Check a change:  ovsagentd check
 # Apply it:        systemctl restart ovsagentd
 #
 # A line that starts with # and no space is an example setting. /usr/share/doc/ovsagentd/configuration.md lists them all.

@@ -23,7 +23,9 @@ have() {
 
 shipped=(
 	etc/ovsagentd/ovsagentd.yaml
+	etc/ovsagentd/api.yaml
 	usr/bin/ovsagentd
+	usr/lib/systemd/system/ovsagentd-api.service
 	usr/lib/systemd/system/ovsagentd.service
 	usr/share/bash-completion/completions/ovsagentd
 	usr/share/doc/ovsagentd/configuration.md
@@ -49,13 +51,22 @@ check_rpm() {
 	for file in "${shipped[@]}" usr/share/zsh/site-functions/_ovsagentd; do
 		grep -qx "/$file" <<<"$files" || fail "the .rpm lacks /$file"
 	done
-	[[ $("${query[@]}" --configfiles) == /etc/ovsagentd/ovsagentd.yaml ]] || fail "an upgrade would overwrite the configuration"
+	[[ $("${query[@]}" --configfiles | sort | xargs) == "/etc/ovsagentd/api.yaml /etc/ovsagentd/ovsagentd.yaml" ]] ||
+		fail "an upgrade would overwrite the configuration"
+}
+
+check_links() {
+	local page link
+	while IFS=: read -r page link; do
+		[[ -e ${page%/*}/${link#](} ]] || fail "${page#"$root"} links to ${link#](}, which the package lacks"
+	done < <(grep -rEo --include='*.md' '\]\([^):#]+[)#]' "$root/usr/share/doc/ovsagentd" | sed 's/.$//')
 }
 
 # The file must load as shipped, and with every example setting switched on.
 check_configuration() {
 	local file=$root/etc/ovsagentd/ovsagentd.yaml settings
 	"$root/usr/bin/ovsagentd" config --config-file "$file" >/dev/null
+	"$root/usr/bin/ovsagentd" config --config-file "$root/etc/ovsagentd/api.yaml" >/dev/null
 	sed -E 's/^#([a-z]|  )/\1/' "$file" >"$work/examples.yaml"
 	settings=$("$root/usr/bin/ovsagentd" config --config-file "$work/examples.yaml" 2>&1) || fail "$settings"
 	grep -q physnet1 <<<"$settings" || fail "the example settings were not read"
@@ -68,7 +79,8 @@ check_unit() {
 	mkdir -p "$unit.d"
 	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd.service" >"$unit"
 	sed "$relocate" "$root/usr/share/ovsagentd/neutron.conf" >"$unit.d/neutron.conf"
-	said=$(systemd-analyze verify "$unit" 2>&1) || fail "$said"
+	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd-api.service" >"$work/units/ovsagentd-api.service"
+	said=$(systemd-analyze verify "$unit" "$work/units/ovsagentd-api.service" 2>&1) || fail "$said"
 	! grep ovsagentd <<<"$said" || fail "systemd finds fault with the unit"
 }
 
@@ -93,6 +105,7 @@ have dpkg-deb dpkg || fail "the .deb cannot be unpacked without dpkg-deb"
 (cd "$checkout/dist" && sha256sum --check --quiet SHA256SUMS)
 check_deb
 if have rpm rpm; then check_rpm; fi
+check_links
 check_configuration
 check_drop_in
 if have systemd-analyze systemd; then check_unit; fi

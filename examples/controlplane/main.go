@@ -63,13 +63,13 @@ func run(ctx context.Context, out io.Writer, url, host string) error {
 	return err
 }
 
+// resources leaves the segmentation id, the MAC and the address to be allocated.
 func resources(host string) natskv.Resources {
 	return natskv.Resources{
 		Networks: []natskv.Network{{
-			ID:             "green",
-			Type:           transport.VXLAN,
-			SegmentationID: 2001,
-			Subnets:        []natskv.Subnet{{CIDR: natskv.Prefix{Prefix: netip.MustParsePrefix("10.2.0.0/24")}}},
+			ID:      "green",
+			Type:    transport.VXLAN,
+			Subnets: []natskv.Subnet{{CIDR: natskv.Prefix{Prefix: netip.MustParsePrefix("10.2.0.0/24")}}},
 		}},
 		SecurityGroups: []natskv.SecurityGroup{{
 			ID: "ping",
@@ -82,8 +82,6 @@ func resources(host string) natskv.Resources {
 			ID:             "vm-1",
 			Network:        "green",
 			Host:           host,
-			MAC:            transport.MAC{0xfa, 0x16, 0x3e, 0x00, 0x02, 0x01},
-			IPs:            []netip.Addr{netip.MustParseAddr("10.2.0.11")},
 			SecurityGroups: []string{"ping"},
 		}},
 	}

@@ -25,9 +25,13 @@ func TestDocumentedPutsBindAPort(t *testing.T) {
 	c := newCloud(t)
 	c.apply(`{}`)
 	_, section, _ := strings.Cut(manual(), "These bind a port:")
-	for _, row := range regexp.MustCompile("(?m)^\\| `(v1.*)` \\| `(.*)` \\|$").FindAllStringSubmatch(section, 4) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(v1.*)` \\| `(.*)` \\|$").FindAllStringSubmatch(strings.Split(section, "\n\n")[1], -1) {
 		must(c.kv().PutString(t.Context(), row[1], row[2]))
 	}
+	applied := newCloud(t)
+	applied.applyAll(must(c.List(t.Context())).Resources)
+	wantEqual(t, applied.dump(), c.dump())
+	wantEqual(t, true, c.dump()["v1.use.security_group.web.port.web-1"] != "")
 	h := c.host("h1", "192.0.2.1")
 	port := single[transport.Port](h.watch(transport.PortScope, "web-1"))
 	h.watch(transport.NetworkScope, port.Network).want("blue")
