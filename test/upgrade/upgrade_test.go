@@ -87,3 +87,41 @@ ports:
 		}
 	}
 }
+
+func TestReleasedAgentServesResourcesThatHaveNewFields(t *testing.T) {
+	s := newSite(t, flooding, flooding)
+	current, released := s.Hosts[0], s.Hosts[1]
+	current.StopAgent()
+	current.Binary = s.current
+	current.StartAgent()
+
+	const resources = `
+networks:
+  - id: new
+    type: vxlan
+    description: Made by today's program.
+    subnets: [{cidr: 10.3.0.0/24, allocation: [{first: 10.3.0.50, last: 10.3.0.60}]}, {cidr: "fd00:3::/64", ipv6_mode: slaac}]
+security_groups: [{id: new, labels: {app: %[1]s}, rules: [{direction: egress}, {direction: ingress, remote_group: new}]}]
+ports:
+  - {id: on-h1, network: new, host: h1, security_groups: [new], labels: {app: %[1]s}}
+  - {id: on-h2, network: new, host: h2, security_groups: [new], labels: {app: %[1]s}}
+`
+	r := current.TryWithInput(fmt.Sprintf(resources, "shop"), "apply", "-f", "-")
+	if r.Status != 0 || !strings.Contains(r.Stderr, "host h2 is too old") || strings.Contains(r.Stderr, "host h1 is too old") {
+		t.Errorf("apply gave %+v, want it to name the released host alone", r)
+	}
+	from, to := s.UpVM("on-h1"), s.UpVM("on-h2")
+	current.Apply(fmt.Sprintf(resources, "blog"), "--wait")
+	labtest.WantReach(t, from, lab.Ping(to))
+	if listed := released.CLI("get", "port", "on-h2"); !strings.Contains(listed, "10.3.0.51") {
+		t.Errorf("the release shows %s", listed)
+	}
+
+	// The release deletes only the keys that it knows. The others must not come back with a new port of that id.
+	released.CLI("delete", "port", "on-h2")
+	current.Apply("ports: [{id: on-h2, network: new}]")
+	if stored := current.CLI("get", "port", "on-h2", "-o", "yaml"); strings.Contains(stored, "blog") {
+		t.Errorf("the new port has the old one's labels:\n%s", stored)
+	}
+	released.WaitHealth("ok")
+}

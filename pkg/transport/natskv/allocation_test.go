@@ -1,12 +1,14 @@
 package natskv_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -290,4 +292,35 @@ func TestPruneRemovesWhatTheSelectorOwnsInTheSameWrite(t *testing.T) {
 	wantEqual(t, "new created, new created, old deleted, old deleted", describeChanges(must(c.Apply(t.Context(), file("new"), prune))))
 	wantEqual(t, 1, strings.Count(asked.take(), "commit"))
 	wantEqual(t, "[qos_policy other network new port new]", fmt.Sprint(must(c.List(t.Context())).Refs()))
+}
+
+func TestWritersThatKeepRacingForAddressesStopSharingAKey(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	c.apply(networkWith(`{'cidr': '10.0.0.0/24'}`))
+	p := startProxy(t, c.node.Addr())
+	slow := cloudAt(t, p.url, 0)
+	var overtakes atomic.Int32
+	p.intercept(func(data []byte) bool { // The other writer gets in before the first commit of each port.
+		if n := overtakes.Load(); bytes.Contains(data, fmt.Appendf(nil, "$KV.ovsagentd.v1.port.slow%d ", n)) {
+			overtakes.Add(1)
+			must(c.Apply(t.Context(), parse(fmt.Sprintf(`{'ports': [{'id': 'quick%d', 'network': 'n'}]}`, n)), natskv.ApplyOptions{}))
+		}
+		return true
+	})
+	wantEqual(t, "10.0.0.2 10.0.0.4", slow.addPort("slow0")+" "+slow.addPort("slow1"))
+	asked := c.recordRequests()
+	for i := 2; i < 6; i++ {
+		wantEqual(t, fmt.Sprint("10.0.0.", i+3), slow.addPort(fmt.Sprint("slow", i)))
+		wantEqual(t, 2, strings.Count(asked.take(), "commit"))
+	}
+
+	// What the slow writer has set aside and not used comes before a freed address, and is not lost.
+	c.remove(natskv.KindPort, "quick0")
+	var rest natskv.Resources
+	for i := range 254 - 12 {
+		rest.Ports = append(rest.Ports, natskv.Port{ID: fmt.Sprint("p", i), Network: "n"})
+	}
+	c.applyAll(rest)
+	wantEqual(t, "10.0.0.1", slow.addPort("last"))
 }

@@ -27,6 +27,8 @@ type History struct {
 	// Partial says that ranges were dropped for lack of room, so that a Rebuild may find values that are free for longer
 	// than any in Freed.
 	Partial bool `json:"partial,omitempty"`
+	// Spared says that Used has values which a writer set aside, so that a Rebuild may find some that were never taken.
+	Spared bool `json:"spared,omitempty"`
 }
 
 type stored struct {
@@ -122,6 +124,12 @@ func (h *History) Take(v Value) {
 	h.Used = slices.Replace(h.Used, from, to, joined)
 }
 
+// SetAside keeps v from being a candidate, although it is not taken yet.
+func (h *History) SetAside(v Value) {
+	h.Take(v)
+	h.Spared = true
+}
+
 // Release notes that v has just been given back.
 func (h *History) Release(v Value) {
 	h.Take(v)
@@ -135,7 +143,7 @@ func (h *History) Release(v Value) {
 
 // Rebuild starts again from all the values that are taken. It keeps the order of those that it knows to be freed.
 func (h *History) Rebuild(taken []Value) {
-	h.Used, h.Partial = nil, false
+	h.Used, h.Partial, h.Spared = nil, false, false
 	for _, v := range slices.SortedFunc(slices.Values(taken), Value.compare) {
 		h.Take(v)
 	}

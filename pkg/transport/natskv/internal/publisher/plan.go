@@ -34,6 +34,7 @@ type draft struct {
 	pools             map[schema.Pool]*pool
 	// allocated has the claims on the values that were drawn from pools.
 	allocated map[string]bool
+	spares    *spares
 }
 
 func (p planner) window() []target { return p.targets[p.done:p.end] }

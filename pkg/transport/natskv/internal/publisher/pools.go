@@ -28,6 +28,8 @@ type pool struct {
 	peeked  map[string]kv.Entry
 	peek    int
 	rebuilt bool
+	// spare has the values that the plan sets aside.
+	spare []alloc.Value
 }
 
 // pool returns the history, which the plan will then write back.
@@ -40,9 +42,12 @@ func (p planner) pool(of schema.Pool) *pool {
 
 // allocate returns the best free value, or false if there is none.
 func (p planner) allocate(ctx context.Context, from schema.Pool, allowed []alloc.Range) (alloc.Value, bool, error) {
+	if v, ok := p.takeSpare(from, allowed); ok {
+		return v, true, nil
+	}
 	for h := p.pool(from); ; {
 		best := firstOf(h, allowed, 1)
-		if !h.rebuilt && (len(best) == 0 || best[0].Reused && h.Partial) {
+		if !h.rebuilt && (len(best) == 0 || best[0].Reused && (h.Partial || h.Spared)) {
 			if err := p.rebuild(ctx, from); err != nil {
 				return alloc.Value{}, false, err
 			}
@@ -71,6 +76,7 @@ func (p planner) allocate(ctx context.Context, from schema.Pool, allowed []alloc
 			h.Release(c.Value)
 		default:
 			p.tx.Entries[key], p.allocated[key] = claim, true
+			p.setAside(from, allowed)
 			return c.Value, true, nil
 		}
 	}

@@ -15,12 +15,15 @@ import (
 
 // Publisher writes resources. It is safe for concurrent use.
 type Publisher struct {
-	store *store.Store
-	locks *locks
+	store  *store.Store
+	locks  *locks
+	spares *spares
 }
 
 // New returns a Publisher that writes to s.
-func New(s *store.Store) *Publisher { return &Publisher{store: s, locks: newLocks()} }
+func New(s *store.Store) *Publisher {
+	return &Publisher{store: s, locks: newLocks(), spares: &spares{pools: map[schema.Pool]spareValues{}}}
+}
 
 // Action is what was done to a resource. The words are those of natskv.Action.
 type Action string
@@ -96,7 +99,7 @@ func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(c
 	for i, t := range j.targets {
 		outcomes[i].Ref = t.ref
 	}
-	w := writer{store: p.store, job: j, size: len(j.targets), dryRun: dryRun, prepare: prepare}
+	w := writer{store: p.store, job: j, size: len(j.targets), dryRun: dryRun, prepare: prepare, spares: p.spares, historySeqs: map[schema.Pool]uint64{}}
 	defer w.endTurn(ctx)
 	for finished := false; !finished; finished = dryRun || j.done == len(j.targets) {
 		if err := kv.Retry(ctx, w.advance); err != nil {

@@ -43,7 +43,10 @@ type writer struct {
 	// rereads counts the refusals that were put down to an inconsistent read, and losses the commits that failed in a row.
 	rereads, losses int
 	// turn is the sequence of this writer's request that others wait, or zero.
-	turn uint64
+	turn   uint64
+	spares *spares
+	// historySeqs has the sequence of each pool's history as the first of the failed commits saw it.
+	historySeqs map[schema.Pool]uint64
 }
 
 // advance stores some of the job, or returns why it stored none.
@@ -100,6 +103,7 @@ func (w *writer) read(ctx context.Context) (planner, error) {
 	}
 	p.draft = &draft{
 		mayGuess: !w.tried && !w.dryRun && len(j.targets) <= largestGuess, pools: map[schema.Pool]*pool{}, allocated: map[string]bool{},
+		spares: w.spares,
 	}
 	w.tried = true
 	begin := w.store.BeginAtOnce
@@ -147,6 +151,7 @@ func (w *writer) commit(ctx context.Context, p planner, steps []step) error {
 	default:
 		err = w.commitAlone(ctx, steps, p.tx.Seq)
 	}
+	w.notePools(p, err == nil)
 	if err == nil {
 		w.job.done, w.size, w.losses = p.end, 2*w.size, 0
 		return nil
