@@ -106,9 +106,8 @@ ports:
   - {id: on-h1, network: new, host: h1, security_groups: [new], labels: {app: %[1]s}}
   - {id: on-h2, network: new, host: h2, security_groups: [new], labels: {app: %[1]s}}
 `
-	r := current.TryWithInput(fmt.Sprintf(resources, "shop"), "apply", "-f", "-")
-	if r.Status != 0 || !strings.Contains(r.Stderr, "host h2 is too old") || strings.Contains(r.Stderr, "host h1 is too old") {
-		t.Errorf("apply gave %+v, want it to name the released host alone", r)
+	if r := current.TryWithInput(fmt.Sprintf(resources, "shop"), "apply", "-f", "-"); r.Status != 0 || r.Stderr != "" {
+		t.Errorf("apply gave %+v, although these fields ask nothing of hosts", r)
 	}
 	from, to := s.UpVM("on-h1"), s.UpVM("on-h2")
 	current.Apply(fmt.Sprintf(resources, "blog"), "--wait")

@@ -205,22 +205,6 @@ func TestDoubtfulAddressingIsStoredWithAWarning(t *testing.T) {
 		warnings(c.submit(networkWith(`{'cidr': '10.0.0.0/25'}, {'cidr': '10.2.0.0/16'}`))))
 }
 
-func TestApplyNamesAHostThatIsTooOld(t *testing.T) {
-	t.Parallel()
-	c := newCloud(t)
-	c.apply(networkWith(`{'cidr': 'fd00::/64'}`))
-	status := must(c.js.KeyValue(t.Context(), "ovsagentd-status"))
-	for host, features := range map[string]string{"old": "", "idle": "", "new": `"ipv6_modes"`} {
-		must(status.PutString(t.Context(), "v1.agent."+host, `{"version":"v1","features":[`+features+`]}`))
-	}
-	const ports = `{'ports': [{'id': 'a', 'network': 'n', 'host': 'old'}, {'id': 'b', 'network': 'n', 'host': 'new'}]}`
-	wantEqual(t, nil, warnings(c.submit(ports)))
-	wantEqual(t, []string{"network n: subnets[0].ipv6_mode: host old is too old for this field, and ignores it until it is upgraded; it runs version v1"},
-		warnings(c.submit(networkWith(`{'cidr': 'fd00::/64', 'ipv6_mode': 'slaac'}`))))
-	wantEqual(t, []string{"port a: network: host old is too old for subnets[0].ipv6_mode of network n, and ignores it until it is upgraded; it runs version v1"},
-		warnings(c.submit(ports)))
-}
-
 func TestNewFieldsStayOutOfTheKeysThatReleasedAgentsRead(t *testing.T) {
 	t.Parallel()
 	c, plain := newCloud(t), newCloud(t)

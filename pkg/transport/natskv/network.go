@@ -50,7 +50,6 @@ func networkKind() kind {
 			Draws:      networkDraws,
 			OwnPool:    addressPool,
 			Review:     reviewNetwork,
-			Needs:      networkNeeds,
 			Scope:      transport.NetworkScope,
 			Records:    single(toNetwork),
 		},

@@ -62,11 +62,3 @@ func warnOfStranded(env schema.Planning, n, stored Network) {
 		env.Warn("subnets", "this leaves addresses outside every subnet, where DHCP will not renew them: %s", schema.FirstFew(stranded, ", "))
 	}
 }
-
-// networkNeeds says that the hosts of a subnet with an ipv6_mode have to advertise it.
-func networkNeeds(n Network) []schema.Need {
-	if i := slices.IndexFunc(n.Subnets, func(s Subnet) bool { return s.IPv6Mode != "" }); i >= 0 {
-		return []schema.Need{{Feature: schema.FeatureIPv6Modes, Field: schema.Element("subnets", i) + ".ipv6_mode"}}
-	}
-	return nil
-}

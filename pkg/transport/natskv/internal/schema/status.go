@@ -37,9 +37,6 @@ type Heartbeat struct {
 // FeatureSegments says that the host has a SegmentReport for every segment that its switch uses.
 const FeatureSegments = "segments"
 
-// FeatureIPv6Modes says that the host sends router advertisements for the subnets that have an ipv6_mode.
-const FeatureIPv6Modes = "ipv6_modes"
-
 // SegmentReport says which network a host's switch has on a segment.
 type SegmentReport struct {
 	Network string `json:"network"`
