@@ -15,6 +15,8 @@ type settings struct {
 	l2pop, dvr  bool
 	qos, dhcp   bool
 	trunks      bool
+	// likeIPTables says that no rule may allow more than it does under Neutron's iptables driver.
+	likeIPTables bool
 	// portsPerCall is the most ports in one status call.
 	portsPerCall int
 }
@@ -27,6 +29,7 @@ func settingsOf(cfg *config.Config) settings {
 		qos:          cfg.Agent.HasExtension(config.ExtensionQoS),
 		dhcp:         cfg.Agent.HasExtension(config.ExtensionDHCP),
 		trunks:       cfg.OVS.TrunkEnabled,
+		likeIPTables: cfg.SecurityGroup.Hybrid,
 		portsPerCall: max(cfg.RPC.ResourcesStep, 1),
 	}
 }

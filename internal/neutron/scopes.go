@@ -23,7 +23,7 @@ func (m *model) scopeRecords(v *view) []transport.Record {
 	case transport.EndpointsScope:
 		return m.endpointRecords(v)
 	case transport.GroupScope:
-		return groupRecords(m.require(v, query{groupByID, id}))
+		return m.groupRecords(m.require(v, query{groupByID, id}))
 	case transport.MembersScope:
 		v.ports = m.require(v, query{portsOfGroup, id})
 	case transport.AddressGroupScope:
@@ -162,7 +162,7 @@ func (m *model) networkRecords(v *view) []transport.Record {
 	return []transport.Record{r}
 }
 
-func groupRecords(a *answer) []transport.Record {
+func (m *model) groupRecords(a *answer) []transport.Record {
 	g, ok := first[*group](a)
 	if !ok {
 		return nil
@@ -172,6 +172,7 @@ func groupRecords(a *answer) []transport.Record {
 		switch {
 		case r.problem != "":
 			record.Problem = cmp.Or(record.Problem, r.problem)
+		case r.unmatchedPorts && m.likeIPTables: // Without its ports, the rule would open all the others.
 		case !r.matchesNothing:
 			record.Rules = append(record.Rules, r.record)
 		}

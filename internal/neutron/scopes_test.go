@@ -97,6 +97,17 @@ func TestRebindingToTheSameHostKeepsThePortOpen(t *testing.T) {
 	w.wantKeys(port)
 }
 
+func TestARangeThatOnlyIPTablesCanMatchOpensNothing(t *testing.T) {
+	for likeIPTables, want := range map[bool]int{false: 1, true: 0} {
+		w := newWorld(t, func(s *settings) { s.likeIPTables = likeIPTables })
+		w.save(like(resGroup, fields{"rules": []wire{wrap("SecurityGroupRule", fields{
+			"id": "r", "security_group_id": recordedGroup, "direction": "ingress", "ethertype": "IPv4",
+			"protocol": "udplite", "port_range_min": 53, "port_range_max": 53,
+		})}}))
+		wantEqual(t, len(only[transport.Group](t, w.known(transport.GroupScope, recordedGroup)).Rules), want)
+	}
+}
+
 func TestRules(t *testing.T) {
 	type rule = transport.Rule
 	for name, c := range map[string]struct {

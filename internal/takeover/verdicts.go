@@ -41,8 +41,9 @@ func (o Outgoing) Changes(groups config.SecurityGroup, p neutron.SecuredPort, hy
 		note(g.Stateless && was == OpenVSwitch, "is stateless, which the openvswitch driver ignores; replies would need rules of their own")
 		note(g.NamesAddressGroup && was == Hybrid, "has a rule with an address group, which Zed's iptables driver takes for any "+
 			"address; only the group's addresses would match")
-		note(g.UnmatchedPorts && was == Hybrid, "has a port range for DCCP or UDP-Lite, which the switch cannot match; every "+
-			"port of that protocol would be allowed")
+		const unmatched = "has a port range for DCCP or UDP-Lite, which the switch cannot match; "
+		note(g.UnmatchedPorts && will == Hybrid, unmatched+"the rule would allow nothing")
+		note(g.UnmatchedPorts && was == Hybrid && will == OpenVSwitch, unmatched+"every port of that protocol would be allowed")
 	}
 	return changes
 }
