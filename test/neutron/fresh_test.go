@@ -5,6 +5,7 @@ package neutron_test
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,6 +31,7 @@ func testFreshHost(t *testing.T, c *cloud) {
 	h := &freshHost{host: c.addHost(t, onlyVXLAN, "ovs.ovsdb_connection=tcp:127.0.0.1:6640", "ovs.igmp_snooping_enable=true",
 		"agent.enable_distributed_routing=true", "agent.extensions=fdb",
 		"fdb.shared_physical_device_mappings="+neutronrig.PhysicalNetwork+":"+sharedNIC)}
+	h.hideFirewallDriver(t)
 	labtest.Must(t, h.AddDevice(sharedNIC))
 	labtest.Must(t, h.AddBridge(lab.IntegrationBridge, "fail_mode=secure"))
 	h.wantCommand(t, []string{"check"}, 0, "will add the manager ptcp:6640:127.0.0.1")
@@ -47,6 +49,20 @@ func testFreshHost(t *testing.T, c *cloud) {
 		{"rollback loses nothing", testFirstRollback},
 		{"a takeover would not weaken the host unnoticed", testWeakening},
 	})
+}
+
+// hideFirewallDriver moves that option into a directory that no command line names, and that oslo.config reads unasked.
+func (h *freshHost) hideFirewallDriver(t *testing.T) {
+	t.Helper()
+	const option = "firewall_driver = openvswitch\n"
+	named, unnamed := h.ConfigFiles()[1], filepath.Join(h.Dir, ".neutron", "neutron.conf.d")
+	before, after, found := strings.Cut(string(labtest.Get(os.ReadFile(named))(t)), option)
+	if !found {
+		t.Fatalf("%s lacks %q", named, option)
+	}
+	labtest.Must(t, errors.Join(os.WriteFile(named, []byte(before+after), 0o600), os.MkdirAll(unnamed, 0o700),
+		os.WriteFile(filepath.Join(unnamed, "firewall.conf"), []byte("[securitygroup]\n"+option), 0o600)))
+	h.Env = append(h.Env, "HOME="+h.Dir)
 }
 
 func testFDB(t *testing.T, h *freshHost) {
@@ -92,12 +108,18 @@ func testFirstRollback(t *testing.T, h *freshHost) {
 	traffic.finish(t)
 }
 
-// wantFlooding fails the test unless the switch floods the groups that nobody has joined, as Zed's agent has it do.
+// wantFlooding fails the test unless a group that nobody has joined is flooded, as under Zed's agent. Without a querier,
+// every group ends up so.
 func (h *freshHost) wantFlooding(t *testing.T) {
 	t.Helper()
-	if got := h.vsctl(t, "get", "Bridge", lab.IntegrationBridge, "other_config:mcast-snooping-disable-flood-unregistered"); got != `"false"` {
-		t.Errorf("mcast-snooping-disable-flood-unregistered is %s", got)
+	heard := labtest.Listen(t, h.b, "unregistered")
+	defer heard.Stop()
+	defer labtest.Repeat(t, h.a, lab.UDPFrame(h.a.MAC, transport.MAC{1, 0, 0x5e, 1, 1, 1}, netip.AddrPortFrom(h.a.IPv4(), 9),
+		netip.AddrPortFrom(netip.MustParseAddr("239.1.1.1"), firstAllowedPort), []byte("unregistered")))()
+	if snooping := h.vsctl(t, "get", "Bridge", lab.IntegrationBridge, "mcast_snooping_enable"); snooping != "true" {
+		t.Errorf("mcast_snooping_enable is %s", snooping)
 	}
+	labtest.Get(heard.Await(1, lab.Patience))(t)
 }
 
 func testWeakening(t *testing.T, h *freshHost) {
