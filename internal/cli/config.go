@@ -22,7 +22,7 @@ const packagedConfig = "/etc/ovsagentd/ovsagentd.yaml"
 // loadConfig reads the files, the environment and the global flags. It does not call Check.
 func (a *app) loadConfig() (*config.Config, error) {
 	sources := a.sources
-	sources.Environ = a.environ
+	sources.Environ, sources.Searched = a.environ, config.SearchPath(a.getenv)
 	cfg, err := config.Load(sources)
 	if err != nil || !a.needsDefaultConfig(cfg) {
 		return cfg, err
@@ -31,10 +31,11 @@ func (a *app) loadConfig() (*config.Config, error) {
 	return config.Load(sources)
 }
 
-// needsDefaultConfig is false if the user has named a file, a server or a daemon. The default file's credentials and
-// settings are not meant for those.
+// needsDefaultConfig is false if the user has named a file, a server or a daemon, or has started Neutron's agent. The
+// default file's credentials and settings are not meant for those.
 func (a *app) needsDefaultConfig(cfg *config.Config) bool {
-	if len(a.sources.Paths) > 0 || a.getenv("OVSAGENTD_CONFIG_FILE") != "" || a.getenv("OVSAGENTD_CONFIG_DIR") != "" ||
+	if len(a.sources.Paths) > 0 || a.sources.AsNeutronAgent ||
+		a.getenv("OVSAGENTD_CONFIG_FILE") != "" || a.getenv("OVSAGENTD_CONFIG_DIR") != "" ||
 		cfg.Origin("DEFAULT.transport_url") != config.OriginDefault || cfg.Origin("DEFAULT.state_path") != config.OriginDefault {
 		return false
 	}

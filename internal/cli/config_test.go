@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -67,5 +69,20 @@ func TestPackagedConfigurationIsReadUnlessAnotherIsNamed(t *testing.T) {
 		if code := a.execute(t.Context(), strings.Fields("config "+c.args)); code != exitOK || strings.Contains(stdout.String(), "host = packaged") != c.want {
 			t.Errorf("%+v: exit %d\n%.300s", c, code, &stdout)
 		}
+	}
+}
+
+func TestNeutronsDefaultDirectoryIsReadUnasked(t *testing.T) {
+	home := t.TempDir()
+	unnamed := filepath.Join(home, "neutron.conf.d")
+	if err := os.Mkdir(unnamed, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	saveConfig(t, unnamed, "firewall.conf", "[securitygroup]\nfirewall_driver = openvswitch\n")
+	var stdout strings.Builder
+	a := &app{stdout: &stdout, stderr: &stdout, environ: []string{"HOME=" + home}}
+	code := a.execute(t.Context(), []string{"config", "--config-file", saveConfig(t, home, "agent.ini", "[DEFAULT]\nhost = h1\n")})
+	if code != exitOK || !strings.Contains(stdout.String(), "firewall_driver = openvswitch") {
+		t.Errorf("exit %d\n%s", code, &stdout)
 	}
 }
