@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
+
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -48,6 +50,28 @@ func Serves(port transport.Port, network transport.Network, o Options) (v4, v6 b
 	_, v4 = findLease(port, network, false, o)
 	_, v6 = findLease(port, network, true, o)
 	return v4, v6
+}
+
+// ForOthers reports whether a frame from the port is a DHCPv4 request that only another server can answer: one that
+// the guest makes or relays for another client, or one of BOOTP.
+func ForOthers(frame []byte, port transport.Port) bool {
+	in, err := parseFrame(frame)
+	if err != nil || !in.src.Addr().Is4() {
+		return false
+	}
+	request, err := dhcpv4.FromBytes(in.payload)
+	return err == nil && request.OpCode == dhcpv4.OpcodeBootRequest &&
+		(isForAnotherClient(request, port.MAC) || request.MessageType() == dhcpv4.MessageTypeNone)
+}
+
+// OwnAddress returns the address that the port's DHCPv4 answers name as their server, unless that is the gateway's.
+// A client renews its lease there, so somebody must answer ARP for it, with mac.
+func OwnAddress(port transport.Port, network transport.Network, o Options) (addr netip.Addr, mac transport.MAC, ok bool) {
+	l, ok := findLease(port, network, false, o)
+	if !ok {
+		return addr, mac, false
+	}
+	return l.server4(), l.ServerMAC, l.server4() != l.subnet.Gateway
 }
 
 // Reply returns the Ethernet frame that answers an untagged frame from the port. It returns nil for a request that

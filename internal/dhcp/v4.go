@@ -27,7 +27,7 @@ func (l lease) answer4(in datagram) (datagram, error) {
 		return datagram{}, errors.New("the message is not a DHCPv4 request")
 	}
 	// A VM that relays or bridges for others must not pass its own address on to them.
-	if !request.GatewayIPAddr.IsUnspecified() || !bytes.Equal(request.ClientHWAddr, l.mac[:]) {
+	if isForAnotherClient(request, l.mac) {
 		return datagram{}, nil
 	}
 	kind := l.replyType4(request)
@@ -57,6 +57,10 @@ func (l lease) answer4(in datagram) (datagram, error) {
 		dst:     netip.AddrPortFrom(l.destination4(request, kind), dhcpv4.ClientPort),
 		payload: reply.ToBytes(),
 	}, nil
+}
+
+func isForAnotherClient(request *dhcpv4.DHCPv4, mac transport.MAC) bool {
+	return !request.GatewayIPAddr.IsUnspecified() || !bytes.Equal(request.ClientHWAddr, mac[:])
 }
 
 func (l lease) replyType4(request *dhcpv4.DHCPv4) dhcpv4.MessageType {

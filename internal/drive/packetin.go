@@ -2,6 +2,7 @@ package drive
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/rs/zerolog"
@@ -91,7 +92,9 @@ func (d *dispatcher) answer(p packetIn) {
 		return
 	}
 	reply, err := r.Answerer.Answer(p.Frame)
-	if err == nil && reply != nil {
+	if errors.Is(err, wish.ErrNotOurs) {
+		err = p.from.Send(p.Frame, r.PassOn)
+	} else if err == nil && reply != nil {
 		err = p.from.Send(reply, r.Plug.Output())
 	}
 	switch {

@@ -79,6 +79,13 @@ const (
 	PortFlags = 4
 )
 
+// AgentOnly says that a request in the hook Requests is from an address that its port does not own, so that it must
+// not reach the network.
+const AgentOnly Flag = 18
+
+// Exchanged says that an ARP probe's two source MACs have changed places, so that the inner one is being checked.
+const Exchanged Flag = 19
+
 // Bit returns the flag's value in RegFlags.
 func (f Flag) Bit() uint64 { return 1 << f }
 

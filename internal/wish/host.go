@@ -6,6 +6,8 @@
 package wish
 
 import (
+	"errors"
+
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
@@ -147,7 +149,12 @@ type Responder struct {
 	Answerer Answerer
 	// Plug is where the answers go.
 	Plug pipeline.Plug
+	// PassOn is applied to a frame for which the Answerer returns ErrNotOurs.
+	PassOn flows.Action
 }
+
+// ErrNotOurs is an Answerer's error for a request that is meant for somebody on the network.
+var ErrNotOurs = errors.New("the request is not for the agent")
 
 // Answerer makes the reply to a frame. It returns nil for a frame that needs none.
 type Answerer interface {

@@ -79,7 +79,7 @@ func vocabulary() []flows.Flow {
 	proto := func(n uint64) flows.Match { return flows.Eq(flows.IPProto, n) }
 	return []flows.Flow{
 		flows.New(0, 0),
-		flows.New(0, 2).Do(flows.ToController(3)),
+		flows.New(0, 2).Do(flows.ComeFrom(flows.Controller), flows.ToController(3)),
 		flows.New(0, 1, flows.Eq(flows.InPort, 7), flows.Eq(flows.VLANVID, 0x1005)).
 			Do(flows.Goto(9), flows.PopVLAN(), flows.PushVLAN(6), flows.Limit(3)),
 		flows.New(1, 1, flows.Eq(flows.VLANVID, 0), flows.EqBytes(flows.EthSrc, mac), flows.Masked(flows.EthDst, 1<<40, 1<<40)).

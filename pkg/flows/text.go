@@ -50,6 +50,9 @@ func elements(wire []byte) func(func(uint64, *openflow.Cursor) bool) {
 }
 
 func fieldName(header uint64) string {
+	if header == legacyInPort {
+		return "NXM_OF_IN_PORT"
+	}
 	if f, ok := fieldOf(header); ok {
 		return fields[f].name
 	}

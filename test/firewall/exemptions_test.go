@@ -22,6 +22,10 @@ func arp(mac transport.MAC, sender netip.Addr) lab.Frame {
 	return append(lab.ARPRequest(mac, sender, ipv4Of(0xfffe)), stamp...)
 }
 
+func igmp(from, to end) lab.Frame {
+	return lab.IPFrame(from.mac, to.mac, from.addr, to.addr, 2, append([]byte{0x11, 7: 0}, stamp...))
+}
+
 func raw(from, to int, ethertype uint16) lab.Frame {
 	return lab.EthernetFrame(macOf(from), macOf(to), ethertype, []byte(stamp+" and long enough for any header"))
 }
@@ -55,6 +59,8 @@ func sentByP1() []sample {
 	me, peer := v6.at(1, 0), v6.at(2, 0)
 	foreignSHA := arp(macOf(1), ipv4Of(1))
 	foreignSHA[27]++
+	foreignProbe := arp(macOf(1), netip.IPv4Unspecified())
+	foreignProbe[27]++
 	return []sample{
 		{"ARP", always, arp(macOf(1), ipv4Of(1))},
 		{"RARP", always, raw(1, 2, 0x8035)},
@@ -67,20 +73,25 @@ func sentByP1() []sample {
 		{"a DHCP discovery", always, udp(v4.at(1, 68).as("0.0.0.0"), end{lab.Broadcast(), netip.MustParseAddr("255.255.255.255"), 67})},
 		{"a DHCP renewal", always, udp(v4.at(1, 68), v4.at(2, 67))},
 		{"a DHCPv6 request", always, udp(v6.at(1, 546).as(linkLocal1), v6.at(2, 547))},
+		{"an ARP probe", always, arp(macOf(1), netip.IPv4Unspecified())},
+		{"duplicate address detection", always, neighbour(me.as("::"), multicast(v6, 0), 135, me.addr)},
+		{"a router solicitation without an address", always, icmp(me.as("::"), multicast(v6, 0), 133, 0)},
+		{"an MLD report", always, icmp(me.as(linkLocal1), multicast(v6, 0), 131, 0)},
+		{"an MLD done", always, icmp(me.as(linkLocal1), multicast(v6, 0), 132, 0)},
+		{"an MLDv2 report", always, icmp(me.as(linkLocal1), multicast(v6, 0), 143, 0)},
+		{"an MLDv2 report without an address", always, icmp(me.as("::"), multicast(v6, 0), 143, 0)},
+		{"IGMP", always, igmp(v4.at(1, 0), multicast(v4, 0))},
+		{"IGMP without an address", always, igmp(v4.at(1, 0).as("0.0.0.0"), multicast(v4, 0))},
 
 		{"UDP", byRule, udp(v4.at(1, 1000), v4.at(2, 53))},
 		{"link-local UDP", byRule, udp(v6.at(1, 1000).as(linkLocal1), v6.at(2, 53))},
 		{"multicast", byRule, udp(v4.at(1, 1000), multicast(v4, 5353))},
-		{"an MLD report", byRule, icmp(me.as(linkLocal1), multicast(v6, 0), 131, 0)},
-		{"an MLD done", byRule, icmp(me.as(linkLocal1), multicast(v6, 0), 132, 0)},
-		{"an MLDv2 report", byRule, icmp(me.as(linkLocal1), multicast(v6, 0), 143, 0)},
+		{"IGMP to one host", byRule, igmp(v4.at(1, 0), v4.at(2, 0))},
 
 		{"a DHCP offer", unfiltered, udp(v4.at(1, 67), v4.at(2, 68))},
 		{"a DHCPv6 reply", unfiltered, udp(v6.at(1, 547), v6.at(2, 546))},
 		{"a router advertisement", unfiltered, icmp(me.as(linkLocal1), peer, 134, 0)},
 		{"another ethertype", unfiltered, raw(1, 2, 0x88b5)},
-		{"an ARP probe", unfiltered, arp(macOf(1), netip.IPv4Unspecified())},
-		{"duplicate address detection", unfiltered, neighbour(me.as("::"), multicast(v6, 0), 135, me.addr)},
 
 		{"a foreign MAC", never, udp(end{macOf(9), ipv4Of(1), 1000}, v4.at(2, 53))},
 		{"a permitted ethertype from a foreign MAC", never, raw(9, 2, 0x4008)},
@@ -88,6 +99,10 @@ func sentByP1() []sample {
 		{"a foreign IPv6 address", never, udp(end{macOf(1), ipv6Of(9), 1000}, v6.at(2, 53))},
 		{"ARP for a foreign address", never, arp(macOf(1), ipv4Of(9))},
 		{"ARP for a foreign MAC", never, foreignSHA},
+		{"an ARP probe for a foreign MAC", never, foreignProbe},
+		{"UDP without an address", never, udp(v6.at(1, 1000).as("::"), multicast(v6, 5353))},
+		{"IGMP from a foreign address", never, igmp(end{macOf(1), ipv4Of(9), 0}, multicast(v4, 0))},
+		{"a DHCP renewal from a foreign address", never, udp(end{macOf(1), ipv4Of(9), 68}, v4.at(2, 67))},
 		{"an advertisement of a foreign address", never, neighbour(me, peer, 136, ipv6Of(9))},
 	}
 }
@@ -118,6 +133,7 @@ func TestSomeFramesNeedNoRuleAndNoRuleAllowsOthers(t *testing.T) {
 		"ARP":                       arp(macOf(2), ipv4Of(9)),
 		"a permitted ethertype":     raw(2, 1, 0x4008),
 		"an MLD query":              icmp(router, multicast(v6, 0), 130, 0),
+		"an IGMP query":             igmp(v4.at(2, 0), multicast(v4, 0)),
 		"a router advertisement":    icmp(router, multicast(v6, 0), 134, 0),
 		"a neighbour solicitation":  neighbour(router, me, 135, me.addr),
 		"a neighbour advertisement": neighbour(router, me, 136, router.addr),

@@ -35,7 +35,7 @@ func Register(h *wish.Host, o Options) {
 		Dropped: "anti-spoofing: the port may not use this source MAC",
 	}, pipeline.Declaration{
 		Table: unowned, Name: "Unowned", Does: "Passes the little that may be sent from an owned MAC without an owned IP address",
-		Default: pipeline.Drop(), Next: next{requests, accepted},
+		Default: pipeline.Drop(), Next: next{pipeline.Source, requests, accepted},
 		Dropped: "anti-spoofing: the port may not use this source address",
 	}, pipeline.Declaration{
 		Table: pipeline.Owned, Name: "Owned", Does: "Has what is always allowed or dropped from an owned address, and starts the egress firewall",
@@ -59,12 +59,10 @@ func fixedFlows(o Options) []flows.Flow {
 	accept, request, always := pipeline.Accepted.Goto(), pipeline.Requests.Goto(), pipeline.Always()
 	noIPv4, noIPv6 := netip.IPv4Unspecified(), match.Address(flows.IPv6Src, netip.IPv6Unspecified())
 	arp := match.Packet{match.Ethertype(match.EthARP)}
-	// A port that is only checked for spoofing may probe for its address. Neutron's firewall does not allow that.
-	probes := []match.Packet{
-		arp.And(match.Address(flows.ARPSPA, noIPv4)),
-		match.ICMPv6(match.NeighbourSolicit).And(noIPv6), match.ICMPv6(match.RouterSolicit).And(noIPv6),
-		match.ICMPv6(match.MLDReport).And(noIPv6), match.ICMPv6(match.MLD2Report).And(noIPv6),
-	}
+	// A guest probes for an address, joins groups and looks for routers before it has the address.
+	discovery := append(match.MLDReports(), match.ICMPv6(match.NeighbourSolicit), match.ICMPv6(match.RouterSolicit))
+	// An ARP probe passes Source twice, the second time with the MAC inside it. That costs no flow for each port.
+	probe, exchange := []match.Packet{arp.And(match.Address(flows.ARPSPA, noIPv4))}, flows.Swap(flows.EthSrc, flows.ARPSHA)
 	return slices.Concat(
 		pipeline.Source.Each(pipeline.Highest, match.Malformed(), always),
 		pipeline.Source.Each(pipeline.High+1, match.DHCPRequests(), pipeline.Secured.Off(), request),
@@ -72,12 +70,18 @@ func fixedFlows(o Options) []flows.Flow {
 
 		unowned.Each(pipeline.High, []match.Packet{match.DHCPv4Request()}, match.Address(flows.IPv4Src, noIPv4), request),
 		unowned.Each(pipeline.High, append(o.Exempt.Packets(), match.Packet{match.Ethertype(match.EthRARP)}), always, accept),
-		unowned.Each(pipeline.High, probes, pipeline.Filtered.Off(), accept),
+		unowned.Each(pipeline.High, probe, pipeline.Exchanged.Off(), exchange, pipeline.Exchanged.Raise(), pipeline.Source.Run()),
+		unowned.Each(pipeline.High, probe, pipeline.Exchanged.On(), exchange, accept),
+		unowned.Each(pipeline.High, discovery, noIPv6, accept),
+		unowned.Each(pipeline.High, []match.Packet{match.IGMP()}, match.Address(flows.IPv4Src, noIPv4), accept),
+		// A client renews from an address that the port has lost, or asks from a link-local address of its own choice.
+		unowned.Each(pipeline.High-1, match.DHCPRequests(), always, pipeline.AgentOnly.Raise(), request),
 		unowned.Each(pipeline.Normal, append(match.IP(), arp), always),
 		[]flows.Flow{unowned.Flow(pipeline.Low, pipeline.Filtered.Off()).Do(accept)},
 
 		pipeline.Owned.Each(pipeline.Highest, []match.Packet{match.ICMPv6(match.NeighbourAdvert)}, always, claims.Goto()),
 		pipeline.Owned.Each(pipeline.Highest, match.DHCPRequests(), always, request),
+		pipeline.Owned.Each(pipeline.Highest, append(match.MLDReports(), match.IGMP()), always, accept),
 		[]flows.Flow{pipeline.Owned.Flow(pipeline.High, pipeline.Filtered.Off()).Do(accept)},
 	)
 }

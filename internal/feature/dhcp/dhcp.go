@@ -37,7 +37,9 @@ type feature struct {
 func Register(h *wish.Host, o Options) {
 	h.Integration.Layout.Declare(pipeline.Declaration{
 		Table: Table, Name: "DHCP", Does: "Sends the requests that the agent answers to it, through a meter", Default: pipeline.Pass(),
+		Dropped: "anti-spoofing: the port may not use this source address",
 	})
+	h.Integration.Fixed = append(h.Integration.Fixed, Table.Flow(pipeline.Low, pipeline.AgentOnly.On()))
 	if o.Disabled {
 		return
 	}
@@ -49,7 +51,10 @@ func Register(h *wish.Host, o Options) {
 	h.Hooks.Wired = append(h.Hooks.Wired, func(v *wish.View, p wish.Port, at wish.Attachment, open bool) {
 		if open && p.Record.DHCP {
 			h.Responders.Offer(v, wish.Request{Table: Table, Port: p.Wire.Key},
-				wish.Responder{Answerer: server{p.Record, p.Network, o.Server}, Plug: at.Plug()})
+				wish.Responder{Answerer: server{p.Record, p.Network, o.Server}, Plug: at.Plug(), PassOn: passOn(at.Plug())})
+			if addr, mac, ok := protocol.OwnAddress(p.Record, p.Network, o.Server); ok {
+				h.Integration.Install(v, answerARP(p.Wire.VLAN, addr, mac))
+			}
 		}
 	})
 }
@@ -72,7 +77,7 @@ func (f feature) reconcilePort(v *wish.View, id string, _ wish.Condition) wish.C
 	} else if !v4 {
 		only = match.IPv6().Is()
 	}
-	f.Integration.Install(v, Table.Flow(pipeline.Normal, key.In(pipeline.RegPort), only).Do(flows.ToController(meter)))
+	f.Integration.Install(v, toAgent(key, port.MAC, only, meter))
 	return wish.Up()
 }
 
@@ -85,6 +90,9 @@ type server struct {
 
 // Answer implements wish.Answerer.
 func (s server) Answer(frame []byte) ([]byte, error) {
+	if protocol.ForOthers(frame, s.port) {
+		return nil, wish.ErrNotOurs
+	}
 	reply, err := protocol.Reply(frame, s.port, s.network, s.options)
 	if err != nil {
 		return nil, fmt.Errorf("DHCP request of port %s: %w", s.port.ID, err)

@@ -30,7 +30,7 @@ func connection(state uint64) flows.Match {
 func alwaysReceived(o Options) []match.Packet {
 	return slices.Concat(o.Exempt.Packets(), match.DHCPReplies(), []match.Packet{
 		{match.Ethertype(match.EthARP)}, match.ICMPv6(match.MLDQuery), match.ICMPv6(match.RouterAdvert),
-		match.ICMPv6(match.NeighbourSolicit), match.ICMPv6(match.NeighbourAdvert),
+		match.ICMPv6(match.NeighbourSolicit), match.ICMPv6(match.NeighbourAdvert), match.IGMP(),
 	})
 }
 

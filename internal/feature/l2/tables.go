@@ -36,7 +36,7 @@ func tables(o Options) []pipeline.Declaration {
 	}, {
 		Table: pipeline.Forward, Name: "Forward", Does: "Delivers to the port whose record has the destination MAC",
 		Default: pipeline.Otherwise("Tries the learned MACs", flows.Load(pipeline.RegPort, 0), learned.Run(), toLearned.Goto()),
-		Next:    next{learned, toLearned, pipeline.Multicast, pipeline.Ingress},
+		Next:    next{pipeline.Forward, learned, toLearned, pipeline.Multicast, pipeline.Ingress},
 	}, {
 		Table: learned, Name: "Learned", Does: "Loads the key of the port where the destination was last seen",
 		Default: pipeline.Return(),

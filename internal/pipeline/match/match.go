@@ -97,6 +97,14 @@ func ICMPv6(kind uint64) Packet {
 	return IPv6().Protocol(ipproto.ICMPv6).And(flows.Eq(flows.ICMPv6Type, kind))
 }
 
+// IGMP matches the messages of IGMP, which all go to a multicast group. The switch cannot match their type.
+func IGMP() Packet {
+	return IPv4().Protocol(ipproto.IGMP).And(flows.InPrefix(flows.IPv4Dst, netip.MustParsePrefix("224.0.0.0/4")))
+}
+
+// MLDReports returns the messages by which an IPv6 host joins and leaves multicast groups.
+func MLDReports() []Packet { return []Packet{ICMPv6(MLDReport), ICMPv6(MLDDone), ICMPv6(MLD2Report)} }
+
 // The UDP ports of DHCP.
 const (
 	dhcp4Server, dhcp4Client = 67, 68
