@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/inet"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -117,7 +118,7 @@ func (d datagram) frame() []byte {
 	be.PutUint16(udp, d.src.Port())
 	be.PutUint16(udp[2:], d.dst.Port())
 	be.PutUint16(udp[4:], uint16(len(udp)))
-	sum := checksum(slices.Concat(addrs, []byte{0, protocolUDP}, udp[4:6], udp))
+	sum := inet.Checksum(slices.Concat(addrs, []byte{0, protocolUDP}, udp[4:6], udp))
 	if sum == 0 {
 		sum = 0xffff // Zero would mean that there is no checksum.
 	}
@@ -132,22 +133,7 @@ func (d datagram) frame() []byte {
 	} else {
 		ip = append([]byte{4<<4 | ipv4Len/4, 0, 0, 0, 0, 0, 0, 0, hopLimit, protocolUDP, 0, 0}, addrs...)
 		be.PutUint16(ip[2:], uint16(d.packetLen()))
-		be.PutUint16(ip[10:], checksum(ip))
+		be.PutUint16(ip[10:], inet.Checksum(ip))
 	}
 	return slices.Concat(d.dstMAC[:], d.srcMAC[:], be.AppendUint16(nil, etherType), ip, udp)
-}
-
-// checksum is the Internet checksum of RFC 1071.
-func checksum(data []byte) uint16 {
-	var sum uint32
-	for ; len(data) >= 2; data = data[2:] {
-		sum += uint32(binary.BigEndian.Uint16(data))
-	}
-	if len(data) == 1 {
-		sum += uint32(data[0]) << 8
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
 }

@@ -60,6 +60,7 @@ type Set struct {
 	L2       *l2.Feature
 	Firewall *firewall.Feature
 	Tunnel   *tunnel.Feature
+	IGMP     *igmp.Feature
 	Guard    *guard.Feature
 	Device   *device.Feature
 	Limits   *limits.Feature
@@ -70,6 +71,7 @@ type Set struct {
 func Register(h *wish.Host, o Options) Set {
 	var s Set
 	o.L2.Unserved = o.Unserved
+	o.IGMP.FilterMulticast = o.Firewall.FilterMulticast
 	bridge.Register(h, o.Bridge)
 	s.L2 = l2.Register(h, o.L2)
 	antispoof.Register(h, o.Antispoof)
@@ -80,7 +82,7 @@ func Register(h *wish.Host, o Options) Set {
 	trunk.Register(h, o.Trunk)
 	dhcp.Register(h, o.DHCP)
 	dvr.Register(h)
-	igmp.Register(h, o.IGMP)
+	s.IGMP = igmp.Register(h, o.IGMP)
 	s.Guard = guard.Register(h, o.Guard)
 	s.Device = device.Register(h, o.Device)
 	s.Limits = limits.Register(h, o.Limits)

@@ -61,7 +61,7 @@ const (
 	Stateless
 	// Subport keeps a frame that was in conntrack when its subport closed from reaching the parent untagged.
 	Subport
-	// Snoop says that the switch's learning bridge would put the frame on the right VLAN.
+	// Snoop says that IGMP snooping has seen the frame, and left it to be flooded.
 	Snoop
 	// FromUplink says that the frame came from another host.
 	FromUplink

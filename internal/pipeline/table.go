@@ -36,6 +36,8 @@ const (
 	Commit         Table = 152
 	Output         Table = 153
 	ToUplink       Table = 161
+	SnoopingMode   Table = 170
+	Overheard      Table = 171
 	Registry       Table = 200
 )
 

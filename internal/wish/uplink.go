@@ -24,10 +24,9 @@ func (b *Bridge) Carry(v *View, s Segment, tag uint16) Condition {
 	case near == 0 || far == 0 || !state.Owned && !carried:
 		return Waiting("bridge " + b.Name)
 	}
-	flags := pipeline.FromUplink.Bit() | pipeline.Snoop.When(b.host.Snooping)
 	brInt.Install(v,
 		pipeline.Classify.Flow(pipeline.Normal, match.InPort(near), match.Tagged(tag)).Do(
-			pipeline.Untag(tag), s.VLAN.Load(), flows.Load(pipeline.RegFlags, flags),
+			pipeline.Untag(tag), s.VLAN.Load(), flows.Load(pipeline.RegFlags, pipeline.FromUplink.Bit()),
 			pipeline.UplinkKey.Load(pipeline.RegPort), pipeline.Arrived.Goto()),
 		pipeline.ToUplink.Flow(pipeline.Normal, s.VLAN.Is()).Do(pipeline.OutputTagged(near, uint16(s.VLAN))))
 	if !state.Up && !carried {

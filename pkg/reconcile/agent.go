@@ -46,6 +46,9 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	if len(cfg.SharedDevices) > 0 {
 		driver.Services = append(driver.Services, &fdbService{log: cfg.Log, feature: a.features.FDB})
 	}
+	if cfg.IGMP.Snooping {
+		driver.Services = append(driver.Services, &snoopingService{cfg: cfg, feature: a.features.IGMP})
+	}
 	a.driver = drive.New(a.host, driver, t)
 	return a, nil
 }

@@ -33,10 +33,12 @@ func (c Config) features() feature.Options {
 		Provider:  provider.Options{Mappings: c.BridgeMappings},
 		Trunk:     trunk.Options{Bridges: c.TrunkBridges},
 		QoS:       qos.Options{Enabled: c.QoS, Userspace: c.datapath().IsUserspace()},
-		IGMP:      igmp.Options(c.IGMP),
-		Guard:     guard.Options{Enabled: c.Guard.Enabled},
-		Device:    device.Options{Boot: linkcheck.Boot()},
-		Limits:    limits.Options{FragmentPool: c.hasFragmentPool()},
+		IGMP: igmp.Options{
+			Snooping: c.IGMP.Snooping, Flood: c.IGMP.Flood, FloodReports: c.IGMP.FloodReports, FloodUnregistered: c.IGMP.FloodUnregistered,
+		},
+		Guard:  guard.Options{Enabled: c.Guard.Enabled},
+		Device: device.Options{Boot: linkcheck.Boot()},
+		Limits: limits.Options{FragmentPool: c.hasFragmentPool()},
 	}
 	if c.underNeutron() {
 		o.Bridge.Controller, o.Firewall.Inherits = true, hybrid.IsDevice

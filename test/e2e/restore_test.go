@@ -38,7 +38,7 @@ func awaitDHCPLimit(t *testing.T, vm *lab.VM) {
 
 func TestSavedFlowsAreRestoredWithoutTheAgent(t *testing.T) {
 	t.Parallel()
-	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, Config: "ovs: {igmp_snooping_enable: true}"})
+	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, Config: snooping})
 	vms := boot(c, vxlan("blue", 1), port{"a", "blue", "h1", 1, ""}, port{"shut", "blue", "h1", 2, "security_groups: []"},
 		port{"far", "blue", "h2", 3, ""})
 	a, shut, far, h := vms[0], vms[1], vms[2], c.Host("h1")

@@ -1,87 +1,152 @@
-// Package igmp leaves IPv4 multicast groups to the switch's own IGMP snooping.
+// Package igmp sends an IPv4 multicast group only to the ports that have joined it.
+//
+// The agent snoops, and not the switch, whose own snooping outputs past the firewall and to devices that are no ports.
+// The flows copy IGMP to the agent, a Snooper turns that into lists, and the lists become flows. Nothing is stored:
+// whenever the lists may be incomplete, multicast is flooded.
 package igmp
 
 import (
-	"net/netip"
-	"strconv"
+	"errors"
+	"fmt"
 
-	"github.com/ovsagentd/ovsagentd/internal/ipproto"
-	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
+	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
-	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// Options configures snooping on br-int. The fields are those of reconcile.IGMP.
+// Options configures snooping on br-int.
 type Options struct {
-	Snooping            bool
+	Snooping bool
+	// Flood and FloodReports send all groups, and all reports, to the uplinks.
 	Flood, FloodReports bool
-	FloodUnregistered   bool
+	// FloodUnregistered floods the groups that nobody has joined.
+	FloodUnregistered bool
+	// FilterMulticast applies ingress rules to the members.
+	FilterMulticast bool
 }
 
-type feature struct {
+// The messages of one listener that reach the agent each second, and at once.
+const messageRate, messageBurst = 100, 2 * MaxGroups
+
+// Receiver is how a listener gets its groups.
+type Receiver struct {
+	// Plug is zero for an uplink. PlugID changes when another device takes its place.
+	Plug   pipeline.Plug
+	PlugID wish.PlugID
+	// Profile is set if the port's ingress rules apply.
+	Profile pipeline.Key
+	// WasWorking says that the port was working when the agent started.
+	WasWorking bool
+}
+
+// Heard is a listener's message.
+type Heard struct {
+	From    Listener
+	Message Message
+	Frame   []byte
+}
+
+// Feature is the registered feature. Whoever runs the Snooper gives it Listeners and Heard, and fills in Lists.
+type Feature struct {
 	*wish.Host
-	options Options
+	Options Options
+
+	Listeners *graph.Offers[Listener, Receiver]
+	Heard     chan Heard
+	Lists     *graph.Table[List, Members]
 }
 
 // Register adds the feature to h.
-func Register(h *wish.Host, o Options) {
-	f := feature{h, o}
+func Register(h *wish.Host, o Options) *Feature {
+	f := &Feature{Host: h, Options: o}
 	h.Hooks.SwitchKnown = append(h.Hooks.SwitchKnown, func() { h.Graph.Start("IGMP snooping", "", f.reconcileSettings) })
 	if !o.Snooping {
-		return
+		return f
 	}
-	h.Snooping = true
-	h.Integration.Layout.Declare(pipeline.Declaration{
-		Table: pipeline.Snooped, Name: "Snooped", Does: "Hands IPv4 multicast to the switch's IGMP snooping",
-		Default: pipeline.Drop(), Dropped: "IGMP snooping has no way for it",
-	})
+	f.Listeners, f.Lists = graph.NewOffers[Listener, Receiver](h.Graph).Tracked(), graph.NewTable[List, Members](h.Graph)
+	f.Heard = make(chan Heard, 2*messageBurst)
+	h.Integration.Layout.Declare(tables()...)
 	h.Integration.Fixed = append(h.Integration.Fixed, fixedFlows()...)
+	h.Hooks.FlowsKnown = append(h.Hooks.FlowsKnown, func() {
+		h.Graph.Start("multicast groups", "", func(v *wish.View) { f.Lists.ForEach(v, "multicast group", f.reconcileList) })
+	})
+	ears := graph.NewDerived(h.Graph, "IGMP of", f.reconcileEar).Optional()
 	h.Hooks.Segment = append(h.Hooks.Segment, func(v *wish.View, s wish.Segment) wish.Condition {
-		if s.Type != transport.Local {
-			h.Integration.Install(v, pipeline.Snooped.Flow(pipeline.Normal, s.VLAN.Is(), pipeline.FromUplink.On()).
-				Do(pipeline.OutputTagged(flows.Normal, uint16(s.VLAN))))
+		if !o.FloodUnregistered {
+			h.Integration.Install(v, unregistered(s.VLAN))
+		}
+		if uplink := (Listener{s.VLAN, pipeline.UplinkKey}); s.Type != transport.Local && s.Uplink.IsUp() {
+			f.Listeners.Offer(v, uplink, Receiver{})
+			ears.Keep(v, uplink)
 		}
 		return wish.Up()
 	})
+	h.Hooks.Serve = append(h.Hooks.Serve, func(v *wish.View, p wish.Port) wish.Service {
+		return wish.Service{Condition: ears.Get(v, Listener{p.Wire.VLAN, p.Wire.Key})}
+	})
+	h.Hooks.Wired = append(h.Hooks.Wired, f.offerPort)
+	return f
 }
 
-func fixedFlows() []flows.Flow {
-	groups := func(prefix string) match.Packet {
-		groupMAC := flows.Masked(flows.EthDst, 0x01005e<<24, 0xffffff<<24)
-		return match.Packet{pipeline.Snoop.On(), groupMAC, match.IPv4().Is(), flows.InPrefix(flows.IPv4Dst, netip.MustParsePrefix(prefix))}
-	}
-	multicast := pipeline.Multicast
-	return []flows.Flow{
-		multicast.Flow(pipeline.Highest+2, groups("224.0.0.0/4").And(flows.Eq(flows.IPProto, ipproto.IGMP))...).Do(pipeline.Snooped.Goto()),
-		// Link-local groups are always flooded, so they take the usual way.
-		multicast.Flow(pipeline.Highest+1, groups("224.0.0.0/24")...).Do(pipeline.Snoop.Lower(), multicast.Run()),
-		multicast.Flow(pipeline.Highest, groups("224.0.0.0/4")...).Do(pipeline.Snooped.Goto()),
-		pipeline.Snooped.Flow(pipeline.Low, pipeline.FromUplink.Off()).Do(flows.Output(flows.Normal)),
-	}
-}
-
-// reconcileSettings turns snooping on or off in br-int's row, and says what the patch ports get.
-func (f feature) reconcileSettings(v *wish.View) {
-	b, o := f.Integration, f.options
-	row, exists := f.BridgeRows.Get(v, b.Name)
-	if exists && row.McastSnooping != o.Snooping {
-		b.Write(v, ovsdb.Update(ovsdb.BridgeTable, row.UUID, ovsdb.Row{"mcast_snooping_enable": o.Snooping}))
-	}
-	if !exists || !o.Snooping {
+func (f *Feature) offerPort(v *wish.View, p wish.Port, at wish.Attachment, open bool) {
+	if !open {
 		return
 	}
-	b.Write(v, ovsdb.Merge(ovsdb.BridgeTable, row.UUID, "other_config", row.OtherConfig, map[string]string{
-		"mcast-snooping-disable-flood-unregistered": strconv.FormatBool(!o.FloodUnregistered),
-	})...)
-	for _, side := range f.Sides {
-		if near, ok := f.Devices.Get(v, side.Near); ok {
-			b.Write(v, ovsdb.Merge(ovsdb.PortTable, near.Port.UUID, "other_config", near.Port.OtherConfig, map[string]string{
-				"mcast-snooping-flood":         strconv.FormatBool(o.Flood),
-				"mcast-snooping-flood-reports": strconv.FormatBool(o.FloodReports),
-			})...)
+	r := Receiver{Plug: at.Plug(), PlugID: at.PlugID(), WasWorking: f.Found.Working[at.UUID]}
+	if p.Wire.Filtered && f.Options.FilterMulticast {
+		r.Profile = p.Wire.Profile
+	}
+	f.Listeners.Offer(v, Listener{p.Wire.VLAN, p.Wire.Key}, r)
+}
+
+// reconcileEar has a listener's IGMP sent to the agent.
+func (f *Feature) reconcileEar(v *wish.View, l Listener, _ wish.Condition) wish.Condition {
+	// All uplinks have one port key, so a listener needs a key of its own.
+	key := pipeline.KeyOf("listener", fmt.Sprint(l))
+	meter, ok := f.Meter(v, key, pipeline.Overheard, flows.Meter{Packets: true, Rate: messageRate, Burst: messageBurst})
+	if !ok {
+		return wish.UpWithout("it cannot join multicast groups: " + wish.NoMeters)
+	}
+	f.Integration.Install(v, hear(l, key, meter)...)
+	f.Responders.Offer(v, wish.Request{Table: pipeline.Overheard, Port: key}, wish.Responder{Answerer: ear{l, f.Heard}})
+	return wish.Up()
+}
+
+// ear passes one listener's messages on to the Snooper.
+type ear struct {
+	listener Listener
+	heard    chan<- Heard
+}
+
+// Answer implements wish.Answerer. It has no answers.
+func (e ear) Answer(frame []byte) ([]byte, error) {
+	m, err := Parse(frame)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case e.heard <- Heard{e.listener, m, frame}:
+		return nil, nil
+	default:
+		return nil, errors.New("too many IGMP messages are waiting")
+	}
+}
+
+// reconcileList sends a list's frames to those on it that are open now, whatever the Snooper has heard of that yet.
+func (f *Feature) reconcileList(v *wish.View, m Members) {
+	l := m.List
+	if len(m.Ports) > maxMembers {
+		f.Integration.Install(v, floodInstead(l))
+		return
+	}
+	if l.Group != everyGroup() && l.Group != allRouters() {
+		f.Integration.Install(v, groupFlow(l).Do(send(l.Group, everyGroup())))
+	}
+	for _, port := range m.Ports {
+		for _, r := range f.Listeners.All(v, Listener{l.VLAN, port}) {
+			f.Integration.Install(v, memberFlows(l, port, r)...)
 		}
 	}
 }

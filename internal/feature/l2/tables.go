@@ -54,7 +54,7 @@ func tables(o Options) []pipeline.Declaration {
 		Next: next{pipeline.Flood, pipeline.Commit, leaving},
 	}, {
 		Table: pipeline.Multicast, Name: "Multicast", Does: "Chooses the flood lists of a broadcast or multicast frame",
-		Default: multicast, Next: next{pipeline.Multicast, pipeline.Snooped, pipeline.Flood, leaving},
+		Default: multicast, Next: next{pipeline.Multicast, pipeline.Snooped, pipeline.SnoopingMode, pipeline.Overheard, pipeline.Flood, leaving},
 	}, {
 		Table: pipeline.Flood, Name: "Flood", Does: "Sends each bucket of a flood list, or asks each profile",
 		Default: pipeline.Return(), Next: next{floodBucket, pipeline.IngressProfile},
