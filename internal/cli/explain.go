@@ -146,7 +146,7 @@ func fillCounters(t *table, x reconcile.Explanation) {
 		{"guard_dropped_foreign_mac", "dropped by the guard: foreign MAC"},
 		{"guard_dropped_over_rate", "dropped by the guard: over the rate"},
 		{"sent", "sent to the switch"},
-		{"sent_from_unowned_address", "sent from an IP address that it does not own"},
+		{"sent_from_unowned_address", "sent from an IP address that it does not own, or before it had one"},
 		{"addressed_to_it", "addressed to it, before its ingress rules"},
 	} {
 		if n, ok := x.Counters[c[0]]; ok {

@@ -98,6 +98,9 @@ func (n NIC) configure(link netlink.Link) error {
 	if err := netlink.LinkSetMTU(link, n.MTU); err != nil {
 		return fmt.Errorf("set the MTU %d: %w", n.MTU, err)
 	}
+	// The link-local address follows from the port's MAC, so it needs no probe, any more than the port's other addresses.
+	// Without IPv6, or with a read-only /proc, there is nothing to set.
+	_ = netif.Sysctl("ipv6/conf/"+link.Attrs().Name+"/accept_dad", "0")
 	if err := netlink.LinkSetUp(link); err != nil {
 		return fmt.Errorf("set it up: %w", err)
 	}

@@ -112,6 +112,26 @@ func TestNetnsWorksAndUnplugLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestAFreshNamespaceSendsNothingFromAnAddressThatItDoesNotOwn(t *testing.T) {
+	c, h, netns := start(t)
+	c.Apply(`ports: [{id: secured, network: blue, host: h1, mac: "fa:16:3e:00:00:0d", ips: [10.0.0.13, "fd00::13"]}]`)
+	h.StartAgent()
+	h.CLI("plug", "secured", "--netns", netns)
+	c.WaitUp("secured")
+	// Its reports of groups and its search for routers come after any probe for an address.
+	var counters map[string]uint64
+	labtest.Eventually(t, func() error {
+		counters = cloudtest.JSON[struct{ Counters map[string]uint64 }](h, "explain", "secured").Counters
+		if counters["sent"] < 2 {
+			return lab.ErrNoAnswer
+		}
+		return nil
+	})
+	if counters["sent_from_unowned_address"] > 0 {
+		t.Errorf("explain counts %v", counters)
+	}
+}
+
 func TestPlugRemakesALostVethAndKeepsTheUsersNamespace(t *testing.T) {
 	_, h, netns := start(t)
 	labtest.Get(h.Exec("ip", "netns", "add", netns))(t)

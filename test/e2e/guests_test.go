@@ -105,3 +105,26 @@ func TestAGuestWithoutRulesNoticesThatItsAddressIsTaken(t *testing.T) {
 		return err
 	})
 }
+
+func TestAFrameWithOnlyAPriorityTagCountsAsUntagged(t *testing.T) {
+	t.Parallel()
+	c := cloudtest.New(t, cloudtest.Options{})
+	vms := boot(c, vxlan("blue", 1), port{"a", "blue", "h1", 1, ""}, port{"b", "blue", "h1", 2, ""})
+	a, b, w := vms[0], vms[1], listen(t, vms...)
+	w.wantDropped(t, a, map[string]lab.Frame{"a foreign address": datagram(a.MAC, b.MAC, ipv4(7)).Tagged(0)}, unicast(a, b.MAC).Tagged(0), "b")
+}
+
+func TestASubportJoinsAGroupAndPassesOnDHCP(t *testing.T) {
+	t.Parallel()
+	c := cloudtest.New(t, cloudtest.Options{Config: snooping})
+	declare(c, vxlan("blue", 1)+vxlan("red", 2)+trunk("parent", "{port: sub, vlan: 100}"),
+		port{"parent", "blue", "h1", 1, ""}, port{"sub", "red", "", 2, ""})
+	vms := boot(c, "", port{"parent", "blue", "h1", 1, ""}, port{"peer", "red", "h1", 3, ""})
+	parent, peer, group := vms[0], vms[1], netip.MustParseAddr("239.1.2.3")
+	c.WaitUp("sub")
+	sub := c.SubportVM(parent, 100, "sub")
+	w := listen(t, sub, peer)
+	join(t, sub, group)
+	w.await(t, peer, multicast(peer, group), "sub")
+	w.want(t, sub, discoverFor(t, sub.MAC, mac(77)), "peer")
+}

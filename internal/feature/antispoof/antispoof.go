@@ -120,7 +120,7 @@ func addresses(p pipeline.Port) []flows.Flow {
 }
 
 // SentUnowned returns how many frames br-int's flows have counted from one of a port's MACs but from none of its IP
-// addresses. Of these, little but DHCP passes.
+// addresses. Of these, little but DHCP and address probes passes.
 func SentUnowned(p pipeline.Port, installed []flows.Installed) (frames uint64) {
 	for _, i := range installed {
 		f := i.Flow

@@ -25,7 +25,7 @@ func tables(o Options) []pipeline.Declaration {
 	}
 	return []pipeline.Declaration{{
 		Table: pipeline.Classify, Name: "Classify", Does: "Finds the network and port from the ofport and tag, and removes the tag",
-		Default: pipeline.Drop(), Next: next{pipeline.Source, pipeline.Arrived.Table()},
+		Default: pipeline.Drop(), Next: next{pipeline.Classify, pipeline.Source, pipeline.Arrived.Table()},
 		Dropped: "the switch does not admit the port's frames",
 	}, {
 		Table: pipeline.Arrived.Table(), Name: "From uplink", Does: "Drops malformed frames from other hosts",
@@ -73,6 +73,8 @@ func tables(o Options) []pipeline.Declaration {
 
 func fixedFlows() []flows.Flow {
 	return append(pipeline.Arrived.Table().Each(pipeline.Highest, match.Malformed(), pipeline.Always()),
+		// A tag with VLAN id 0 carries only a priority, and its frame counts as untagged (802.1Q).
+		pipeline.Classify.Flow(pipeline.Low, flows.Eq(flows.VLANVID, match.TagPresent)).Do(flows.PopVLAN(), pipeline.Classify.Run()),
 		pipeline.Forward.Flow(pipeline.Highest, match.GroupMAC(flows.EthDst)).Do(pipeline.Multicast.Goto()),
 		toLearned.Flow(pipeline.Normal, pipeline.UplinkKey.In(pipeline.RegPort)).Do(pipeline.Commit.Run(), pipeline.Leaving.Goto()),
 		pipeline.Output.Flow(pipeline.Low, pipeline.Subport.Off()).Do(flows.OutputTo(pipeline.RegOut)))
