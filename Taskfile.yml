@@ -39,11 +39,17 @@ tasks:
 
   test:kernel:
     desc: Run the tests of the kernel datapath, in one boot of Debian's kernel under QEMU
-    env: {CGO_ENABLED: "0", LAB_DATAPATH: system, KERNEL_VM_ENV: CI LAB_DATAPATH}
+    env: {CGO_ENABLED: "0", LAB_DATAPATH: system, KERNEL_VM_ENV: CI LAB_DATAPATH, KERNEL_VM_TIMEOUT: "900"}
+    vars:
+      # Emulation is slow, so only those isolation tests run that depend on the datapath's conntrack and devices.
+      ISOLATION: Fragments|AReusedAddress|ADeviceThatTakes/after_a_start|OneApply/a_port_leaves_a_group_that_gains
     cmds:
       - scripts/install-packages kernel
       - go test -c -trimpath -tags kernel -o bin/kernel.test ./test/kernel
-      - scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre && exec "$@"' - bin/kernel.test -test.v {{.CLI_ARGS}}
+      - go test -c -trimpath -o bin/isolation.test ./test/isolation
+      - >-
+        scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre &&
+        bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@"' - {{.CLI_ARGS}}
 
   test:upgrade:
     desc: Upgrade hosts from the released commit under traffic, and roll them back
@@ -59,7 +65,7 @@ tasks:
     env: {CGO_ENABLED: "0"}
     cmds:
       - scripts/install-packages test
-      - go test -trimpath -count=1 -p 1 -timeout 15m -tags limits -run '^TestAtTheLimit' ./test/e2e {{.CLI_ARGS}}
+      - go test -trimpath -count=1 -p 1 -timeout 15m -tags limits -run '^TestAtTheLimit' ./test/e2e ./test/isolation {{.CLI_ARGS}}
 
   test:model:
     desc: Play 300 random histories against the agent (./task test:model -- -rapid.seed=N repeats a failure)

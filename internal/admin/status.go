@@ -67,11 +67,17 @@ func (s Status) Judged() Status {
 	if s.DiskProblem != "" {
 		faults = append(faults, s.DiskProblem)
 	}
+	if len(s.Awaited) > 0 {
+		faults = append(faults, "waiting for "+Some(s.Awaited))
+	}
+	if s.Backlog > 0 {
+		faults = append(faults, fmt.Sprintf("about %d rules, members or flows are still to be written", s.Backlog))
+	}
+	if s.LeftOut > 0 {
+		faults = append(faults, "some flows are left out; 'ovsagentd ports' says whose")
+	}
 	switch {
 	case !s.Synced:
-		if len(s.Awaited) > 0 {
-			faults = append(faults, "waiting for "+Some(s.Awaited))
-		}
 		if !s.ControlPlane.Fresh && s.ControlPlane.Reason != "" {
 			faults = append(faults, "the control plane's data is stale: "+s.ControlPlane.Reason)
 		}

@@ -30,6 +30,8 @@ const (
 	survey
 	// resync reads the flows, and makes whatever change leaves the wanted ones.
 	resync
+	// cutOff reads the flows, and closes some ofports in them.
+	cutOff
 )
 
 // step is the work on one bridge.
@@ -42,13 +44,19 @@ type step struct {
 	// wanted is set for a resync. With keepInner, that leaves the inner tables of Neutron's agent in place.
 	wanted    []flows.Flow
 	keepInner bool
+	// unlessEmpty stops a resync that finds no flows, and sets emptied.
+	unlessEmpty, emptied bool
+	// ofports is set for a cutOff.
+	ofports []flows.OFPort
 	// meters is not nil for br-int. It holds the changed ones, or in a resync all of them. A zero rate means none.
+	// A survey reads them.
 	meters map[uint32]flows.Meter
 	// flushBefore holds the conntrack zones that come into use, and flushAfter those that go out of it.
 	flushBefore, flushAfter []uint16
 
 	// The writer fills in the rest.
 	installed []flows.Installed
+	flushTook time.Duration
 	done      bool
 	err       error
 }
@@ -62,16 +70,22 @@ func (s *step) isEmpty() bool {
 // nextBatch returns the work that can be done now. If there is none, it publishes the outcome and returns nil.
 func (p *Planner) nextBatch(now time.Time) *Batch {
 	p.gather()
+	var zones []uint16
+	if len(p.next.newZones) > 0 && p.integration.mayWrite(now) {
+		zones = p.rationZones()
+		p.host.Graph.Settle()
+		p.gather()
+	}
 	batch := &Batch{after: p.next}
-	p.next = outcome{}
+	p.next = outcome{newZones: batch.after.newZones}
+	batch.after.newZones, p.writing = zones, 0
 	allUp := true
 	for _, b := range p.bridges {
 		s := p.planStep(b, now)
 		allUp = allUp && (b.state().Up || b.row == "")
-		if b == p.integration && s != nil && s.kind != survey {
+		if b == p.integration && b.mayWrite(now) {
 			p.planMetersAndZones(s, batch.after)
-		} else if b == p.integration {
-			p.next.newZones, batch.after.newZones = batch.after.newZones, nil
+			p.writing = s.changes() + len(s.wanted)
 		}
 		if s != nil && !s.isEmpty() {
 			batch.steps = append(batch.steps, s)
@@ -79,7 +93,7 @@ func (p *Planner) nextBatch(now time.Time) *Batch {
 	}
 	// A bridge that is out of reach may still have flows with these numbers. Only VLANs appear beyond br-int.
 	batch.after.returned = slices.DeleteFunc(batch.after.returned, func(n returnedNumber) bool {
-		later := !p.integration.state().Up || !allUp && n.In(p.host.VLANs)
+		later := !p.integration.state().Up || n.In(p.host.VLANs) && (!allUp || !n.flushed && !n.Held())
 		if later {
 			p.next.returned = append(p.next.returned, n)
 		}
@@ -96,21 +110,26 @@ func (p *Planner) nextBatch(now time.Time) *Batch {
 // planStep returns the work that can be done on a bridge now, or nil.
 func (p *Planner) planStep(b *bridge, now time.Time) *step {
 	s := &step{bridge: b, sw: b.sw, change: b.Flows.Changes()}
-	for _, f := range s.change.Clashes {
-		p.counts.Clashes++
-		p.log.Warn().Str("bridge", b.Name).Stringer("flow", f).Msg("left out a flow that records disagree on, or that is too large")
-	}
+	p.noteClashes(b, s.change)
 	if !b.cleanUpAt.IsZero() && !now.Before(b.cleanUpAt) {
 		b.stale = true
 	}
 	switch {
-	case b.sw == nil, b.phase != owned && !b.stale, now.Before(b.retryAt):
+	case b.sw == nil, now.Before(b.retryAt):
+		return nil
+	case b == p.integration && b.phase == held && len(p.handover.usurped) > 0:
+		s.kind, s.ofports = cutOff, p.handover.usurped
+		return s
+	case b.phase != owned && !b.stale:
 		return nil
 	case b.phase != owned:
-		s.kind = survey
+		if s.kind = survey; b == p.integration {
+			s.meters = map[uint32]flows.Meter{}
+		}
 	case b.stale:
 		s.kind, s.wanted = resync, b.Flows.All()
 		s.keepInner = b == p.integration && p.host.Found.Foreign && !b.synced || now.Before(b.cleanUpAt)
+		s.unlessEmpty = b == p.integration && !b.refilled && p.host.Graph.Gradual() >= refillFrom
 	}
 	b.stale = false
 	return s
@@ -127,7 +146,7 @@ func (p *Planner) planMetersAndZones(s *step, after outcome) {
 		s.meters[id], _ = p.host.Meters.One(id)
 	}
 	for i, n := range after.returned {
-		if n.In(p.host.VLANs) && !n.Held() && !n.flushed {
+		if n.In(p.host.VLANs) && !n.Held() && !n.flushed && len(s.flushBefore)+len(s.flushAfter) < p.pace.zones {
 			after.returned[i].flushed = true
 			s.flushAfter = append(s.flushAfter, uint16(n.Value))
 		}
@@ -140,14 +159,22 @@ func (p *Planner) Finish(batch *Batch, now time.Time) {
 	complete, changes := true, 0
 	for _, s := range batch.steps {
 		b := s.bridge
-		complete = complete && s.done
+		if complete = complete && s.done; s.done && b == p.integration {
+			p.pace.learn(s, batch.Took)
+		}
 		switch {
 		case b.sw != s.sw: // A later connection has it to do again.
+		case s.emptied:
+			b.stale, b.refilled = true, true
+			p.host.Graph.Refill()
 		case !s.done:
 			b.stale = true
 			p.setAside(s, now)
 		case s.kind == survey:
-			p.surveyed(b, s.installed)
+			p.surveyed(s, now)
+		case s.kind == cutOff:
+			p.handover.usurped = p.handover.usurped[len(s.ofports):]
+			p.log.Warn().Interface("ofports", s.ofports).Msg("cut off devices that have taken the place of working ports")
 		case s.kind == resync:
 			changes += s.changes()
 			p.resynced(s, now)
@@ -186,5 +213,5 @@ func (p *Planner) resynced(s *step, now time.Time) {
 	p.log.WithLevel(level).Str("bridge", b.Name).Int("flows", len(s.wanted)).
 		Int("added", len(s.change.Add)).Int("deleted", len(s.change.Delete)).
 		Msg("the bridge is in sync")
-	b.synced, b.problem = true, ""
+	b.synced, b.refilled, b.problem = true, false, ""
 }

@@ -3,8 +3,10 @@ package drive
 import (
 	"time"
 
+	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
 // phase is how far the agent has come with a bridge.
@@ -13,7 +15,7 @@ type phase uint8
 const (
 	// unread bridges have not had their flows read yet.
 	unread phase = iota
-	// held bridges were found with flows, and are left as they are until all the data is known.
+	// held bridges were found with flows, and are left as they are while the data is read.
 	held
 	// owned bridges are kept equal to their set of flows.
 	owned
@@ -27,6 +29,13 @@ type bridge struct {
 	// sw is nil while there is no connection.
 	sw    Switch
 	phase phase
+	// early says that it was taken over while answers were still expected.
+	early bool
+	// refilled says that it was found empty, and that the lanes have been told.
+	refilled bool
+	// clashes counts the flows that are left out, and clashing holds their owners.
+	clashes  int
+	clashing map[*graph.Owner]flows.Flow
 	// stale says that its flows must be read again.
 	stale bool
 	// synced says that it has been brought up to date at least once.
@@ -40,7 +49,7 @@ type bridge struct {
 
 func (b *bridge) state() wish.BridgeState {
 	return wish.BridgeState{
-		Held: b.phase == held, Owned: b.phase == owned, Problem: b.problem,
+		Unread: b.phase == unread && b.row != "", Held: b.phase == held, Owned: b.phase == owned, Early: b.early, Problem: b.problem,
 		Up: b.phase == owned && b.sw != nil && b.problem == "",
 	}
 }
@@ -78,4 +87,9 @@ func (p *Planner) BridgeStatus(name string) BridgeStatus {
 		s.State = "syncing"
 	}
 	return s
+}
+
+// mayWrite reports whether the next batch brings the bridge up to date.
+func (b *bridge) mayWrite(now time.Time) bool {
+	return b.phase == owned && b.sw != nil && !now.Before(b.retryAt)
 }

@@ -1,7 +1,9 @@
 package drive
 
 import (
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -36,13 +38,27 @@ func (w *FlowWriter) Write(b *Batch) {
 
 func (w *FlowWriter) perform(s *step) (err error) {
 	if s.kind != apply {
-		if s.installed, err = s.sw.Dump(); err != nil || s.kind == survey {
+		if s.installed, err = s.sw.Dump(); err != nil {
 			return err
+		}
+	}
+	switch s.kind {
+	case survey:
+		if s.meters != nil {
+			s.meters, err = s.sw.Meters()
+		}
+		return err
+	case cutOff:
+		s.change = stored.CutOff(s.installed, s.ofports)
+	case resync:
+		if s.emptied = s.unlessEmpty && len(s.installed) == 0; s.emptied {
+			return errors.New("the bridge has lost its flows")
 		}
 		if s.keepInner {
 			s.installed = slices.DeleteFunc(s.installed, stored.InNeutronsInnerTables)
 		}
 		s.change = flows.Diff(s.installed, s.wanted)
+	case apply:
 	}
 	if s.meters == nil {
 		return s.sw.Apply(s.change)
@@ -58,11 +74,11 @@ func (w *FlowWriter) perform(s *step) (err error) {
 		w.renewFlows(s, slices.Concat(add, modify))
 	}
 	for _, do := range []func() error{
-		func() error { return s.sw.FlushZones(s.flushBefore) },
+		func() error { return s.flush(s.flushBefore) },
 		func() error { return s.sw.ChangeMeters(add, modify, nil) },
 		func() error { return s.sw.Apply(s.change) },
 		func() error { return s.sw.ChangeMeters(nil, nil, remove) },
-		func() error { return s.sw.FlushZones(s.flushAfter) },
+		func() error { return s.flush(s.flushAfter) },
 	} {
 		if err := do(); err != nil {
 			return err
@@ -77,6 +93,13 @@ func (w *FlowWriter) perform(s *step) (err error) {
 		}
 	}
 	return nil
+}
+
+func (s *step) flush(zones []uint16) error {
+	start := time.Now()
+	err := s.sw.FlushZones(zones)
+	s.flushTook += time.Since(start)
+	return err
 }
 
 // readMeters learns what br-int has, and has the step delete whatever is not wanted.

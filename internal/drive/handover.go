@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
-	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -15,22 +16,33 @@ import (
 // TakeoverHint ends each error that refuses a host because its working ports would close.
 const TakeoverHint = "correct the configuration, or pass --takeover to go on and close them"
 
+// grace is how long the flows of an earlier run stay wholly as they are, for the sake of data that is on its way. After
+// that only the ports that lack data keep theirs.
+const grace = time.Second
+
 // handover is how far the agent has come in taking the switch from whoever had it before.
 type handover struct {
 	// flowsKnown says that br-int's flows have been read once, and the ports' owners started.
 	flowsKnown bool
+	// graceOver says that grace has passed since.
+	graceOver bool
 	// flowless says that br-int has been seen without flows, as after a reboot, so that no port was working.
 	flowless bool
 	// underTraffic says that br-int has been taken over with live traffic, and the side bridges not yet.
 	underTraffic bool
-	// done says that every bridge is owned, and the inherited numbers which nobody claimed have been given up.
+	// done says that no bridge is held and no answer expected, and that the inherited numbers which nobody claimed have
+	// been given up.
 	done bool
+	// usurped holds the ofports that are yet to be cut off on a held br-int.
+	usurped []flows.OFPort
 }
 
 // surveyed takes in the flows of a bridge that is not owned yet.
-func (p *Planner) surveyed(b *bridge, installed []flows.Installed) {
+func (p *Planner) surveyed(s *step, now time.Time) {
+	b, installed := s.bridge, s.installed
 	if b == p.integration && !p.handover.flowsKnown {
 		p.handover.flowsKnown = true
+		p.timers.add(now.Add(grace), func() { p.handover.graceOver = true })
 		p.inherit(installed)
 		for _, start := range p.host.Hooks.FlowsKnown {
 			start()
@@ -39,12 +51,18 @@ func (p *Planner) surveyed(b *bridge, installed []flows.Installed) {
 	if b == p.integration && len(installed) == 0 {
 		p.handover.flowless = true
 	}
+	b.Found.Remove(struct{}{})
 	// Only the flows found at the start carry traffic that is worth waiting for.
 	if len(installed) == 0 || b.synced {
 		b.phase, b.stale = owned, true
-	} else if b.phase == unread {
+		return
+	}
+	if stored.HasLayout(installed) && !p.host.Found.Foreign && !p.host.Found.Unclaimed && !p.handover.done {
+		b.Found.Set(struct{}{}, &wish.FoundFlows{Flows: installed, Meters: s.meters})
+	}
+	if b.phase == unread {
 		b.phase = held
-		p.log.Info().Str("bridge", b.Name).Int("flows", len(installed)).Msg("keeping the flows as they are until all data is known")
+		p.log.Info().Str("bridge", b.Name).Int("flows", len(installed)).Msg("keeping the flows as they are until their data is known")
 	}
 }
 
@@ -57,7 +75,7 @@ func (p *Planner) inherit(installed []flows.Installed) {
 		}
 	}
 	h.Found = wish.Found{
-		Working:   map[string]bool{},
+		Working: map[string]bool{}, Ports: map[pipeline.Key]bool{}, Open: found.Open, Flows: len(installed),
 		Foreign:   !found.Ours && len(installed) > 0,
 		Unclaimed: h.BridgeRows.Peek()[h.Integration.Name].ExternalIDs[stored.HostKey] == "",
 	}
@@ -67,55 +85,77 @@ func (p *Planner) inherit(installed []flows.Installed) {
 		segment, open := stored.ReadPort(d.Port)
 		switch {
 		case d.Bridge != h.Integration.Name || d.Number == 0:
-		case found.Ours && found.Open[d.Number]:
+		case found.Ours && (h.Found.Owns(d) || h.Found.IsBareTrunk(d)):
 			h.Found.Working[d.UUID] = true
 		case !found.Ours && open:
 			h.Found.Working[d.UUID] = true
+			h.Found.Open[d.Number] = []stored.Admission{{Port: pipeline.PortKey(d.PortID())}}
 			h.VLANs.Inherit(segment.Key(), uint32(d.Port.Tag))
+		}
+	}
+	for _, ports := range h.Found.Open {
+		for _, a := range ports {
+			h.Found.Ports[a.Port] = true
 		}
 	}
 }
 
-// lacksData reports whether a held bridge must stay as it is. Br-int also waits for the data of ports that are not
-// plugged, as long as any answer is still to come.
-func (p *Planner) lacksData(b *bridge) bool {
-	return b.Awaited.Len() > 0 || b == p.integration && p.host.Unprepared.Len() > 0 && p.expectsAnswers()
+// expectsData reports whether a bridge lacks data that is on its way. Br-int also waits for the data of ports that are
+// not plugged, as long as any answer is still to come.
+func (p *Planner) expectsData(b *bridge) bool {
+	for _, lack := range b.Awaited.Peek(struct{}{}).All() {
+		if !lack.Unreadable {
+			return true
+		}
+	}
+	return b == p.integration && p.host.Unprepared.Len() > 0 && (p.host.Graph.Backlog() > 0 ||
+		p.anyScope(func(w *wish.Watch) bool { return !w.Known && !w.Unreadable && w.Scope.Kind != transport.EndpointsScope }))
 }
 
-func (p *Planner) expectsAnswers() bool {
-	for scope, w := range p.host.Scopes.Peek() {
-		if !w.Known && !w.Unreadable && scope.Kind != transport.EndpointsScope {
+func (p *Planner) anyScope(fits func(*wish.Watch) bool) bool {
+	for _, w := range p.host.Scopes.Peek() {
+		if fits(w) {
 			return true
 		}
 	}
 	return false
 }
 
-// Awaited names the data without which the flows found at the start stay as they are.
+// mayOwn reports whether a held bridge can be taken over. Flows that cannot be retained wait for all the data, and no
+// timer has a say in that. The others wait for the grace, and then for any word on a port: until that comes, nothing is
+// known that would change them.
+func (p *Planner) mayOwn(b *bridge) bool {
+	retainable := len(b.Found.Peek()) > 0
+	unreadSide := b == p.integration && slices.ContainsFunc(p.sides(), func(side *bridge) bool { return side.state().Unread })
+	if !unreadSide && !p.expectsData(b) {
+		return retainable || b.Awaited.Len() == 0
+	}
+	return retainable && p.handover.graceOver && (b != p.integration || !p.expectsData(b) ||
+		p.anyScope(func(w *wish.Watch) bool { return w.Scope.Kind == transport.PortScope && (w.Known || w.Unreadable) }))
+}
+
+// Awaited names the data without which flows that were found at the start stay as they are.
 func (p *Planner) Awaited() []string {
 	awaited := []string{}
-	if p.inSync {
-		return awaited
-	}
-	add := func(what *graph.Offers[struct{}, string]) {
-		awaited = append(awaited, slices.Compact(slices.Sorted(slices.Values(what.Peek(struct{}{}).Values())))...)
-	}
-	add(p.integration.Awaited)
-	for _, b := range p.sides() {
-		if b.phase == held {
-			add(b.Awaited)
+	for _, b := range p.host.Bridges() {
+		var names []string
+		for _, lack := range b.Awaited.Peek(struct{}{}).All() {
+			names = append(names, lack.Lacks())
 		}
+		slices.Sort(names)
+		awaited = append(awaited, slices.Compact(names)...)
 	}
-	add(p.host.Unprepared)
+	if !p.handover.done {
+		awaited = append(awaited, slices.Compact(slices.Sorted(slices.Values(p.host.Unprepared.Peek(struct{}{}).Values())))...)
+	}
 	return awaited
 }
 
-// takeOver owns the held bridges whose data is complete, and reports whether there were any. No timer has a say in it.
+// takeOver owns the held bridges that it can, and reports whether anything changed.
 func (p *Planner) takeOver() (changed bool, err error) {
-	own := func(b *bridge) { b.phase, b.stale, changed = owned, true, true }
+	own := func(b *bridge) { b.phase, b.stale, b.early, changed = owned, true, p.expectsData(b), true }
 	if p.integration.phase == held {
-		sidesUnread := slices.ContainsFunc(p.sides(), func(b *bridge) bool { return b.row != "" && b.phase == unread })
-		if sidesUnread || p.lacksData(p.integration) {
+		if !p.mayOwn(p.integration) {
 			return false, nil
 		}
 		if err := p.refuseUnknownHost(); err != nil {
@@ -130,21 +170,23 @@ func (p *Planner) takeOver() (changed bool, err error) {
 	// Under traffic br-int goes first. Our flows there suit the other agent's side bridges, but not the reverse: it
 	// rewrites a distributed router's MAC on the side bridges, and we do on br-int.
 	for _, b := range p.sides() {
-		if b.phase == held && (!p.handover.underTraffic || p.integration.synced && !p.lacksData(b)) {
+		if b.phase == held && (!p.handover.underTraffic || p.integration.synced && p.mayOwn(b)) {
 			own(b)
 		}
 	}
-	if slices.ContainsFunc(p.sides(), func(b *bridge) bool { return b.phase == held }) {
+	if changed || slices.ContainsFunc(p.sides(), func(b *bridge) bool { return b.phase == held }) {
 		return changed, nil
 	}
 	p.handover.underTraffic = false
-	if !p.handover.done && !p.lacksData(p.integration) {
+	if !p.handover.done && !slices.ContainsFunc(p.bridges, p.expectsData) {
 		p.handover.done = true
+		p.host.SetStarted()
 		for _, pool := range p.host.Pools {
 			pool.ReturnInherited()
 		}
+		return true, nil
 	}
-	return changed, nil
+	return false, nil
 }
 
 // refuseUnknownHost refuses a first takeover in which the control plane knows none of the working ports. That is what

@@ -27,6 +27,7 @@ type delivery struct {
 type scopeNews struct {
 	records    *events.Bus[string, transport.Record]
 	unreadable bool
+	problem    string
 }
 
 // NewInbox returns an inbox that signals on wake, which may be nil, when it has something.
@@ -58,7 +59,9 @@ func (in *Inbox) merge(d delivery) {
 		records[r.Key()] = r
 	}
 	news.records.Publish(events.Delta[string, transport.Record]{Snapshot: d.Snapshot, Put: records, Delete: d.Delete})
-	news.unreadable = news.unreadable || d.Unreadable
+	if d.Unreadable {
+		news.unreadable, news.problem = true, d.Problem
+	}
 }
 
 // Apply gives scopes what has arrived, and reports whether there was anything.
@@ -68,7 +71,7 @@ func (in *Inbox) Apply(scopes *wish.Scopes) bool {
 	in.ready = nil
 	in.mu.Unlock()
 	for w, news := range ready {
-		scopes.Apply(w, news.records.Take(), news.unreadable)
+		scopes.Apply(w, wish.News{Delta: news.records.Take(), Unreadable: news.unreadable, Problem: news.problem})
 	}
 	return len(ready) > 0
 }

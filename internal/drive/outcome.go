@@ -66,6 +66,11 @@ func (p *Planner) gather() {
 		revision, _ := h.GroupReports.One(id)
 		put(&next.groups, id, revision)
 	}
+	for ofport := range h.Usurped.TakeChanged() {
+		if _, still := h.Usurped.One(ofport); still {
+			p.handover.usurped = append(p.handover.usurped, ofport)
+		}
+	}
 	for _, pool := range h.Pools {
 		assigned, returned := pool.TakeChanges()
 		for _, n := range assigned {

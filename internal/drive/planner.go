@@ -60,7 +60,10 @@ type Planner struct {
 	// next is what becomes true with the next batch.
 	next     outcome
 	inFlight bool
-	inSync   bool
+	// writing is how many of br-int's flows the batch in flight has.
+	writing int
+	pace    pace
+	inSync  bool
 
 	ports  map[string]*PortState
 	states map[transport.State]int
@@ -71,6 +74,7 @@ type Planner struct {
 func NewPlanner(h *wish.Host, o Options, publisher Publisher) *Planner {
 	p := &Planner{
 		host: h, options: o, log: o.Log, publisher: publisher,
+		pace:    pace{flows: shortFlows / 2, zones: 1},
 		retries: map[*graph.Owner]*retry{}, ports: map[string]*PortState{}, states: map[transport.State]int{},
 	}
 	for _, side := range h.Sides {
@@ -132,30 +136,36 @@ func (p *Planner) SetBridge(name string, news BridgeNews, now time.Time) {
 // in flight. An error says that the host must not be touched.
 func (p *Planner) Turn(now time.Time) (*Batch, error) {
 	p.timers.fire(now)
-	for again := true; again; {
-		for _, b := range p.bridges {
-			b.SetState(b.state())
-		}
-		p.host.Graph.Settle()
-		var err error
-		if again, err = p.takeOver(); err != nil {
-			return nil, err
-		}
+	if err := p.settle(); err != nil || p.inFlight {
+		return nil, err
 	}
-	if p.inFlight {
-		return nil, nil //nolint:nilnil // No batch is no error.
+	p.advance()
+	if err := p.settle(); err != nil {
+		return nil, err
 	}
 	batch := p.nextBatch(now)
-	if batch == nil && !p.inSync && p.handover.done && !slices.ContainsFunc(p.bridges, (*bridge).behind) {
+	if batch == nil && !p.inSync && p.host.Graph.Backlog() == 0 && p.handover.done && !slices.ContainsFunc(p.bridges, (*bridge).behind) {
 		p.inSync = true
 		p.log.Info().Int("ports_up", p.states[transport.Up]).Msg("the host is in sync")
 	}
 	return batch, nil
 }
 
+// settle runs the owners, and takes over the bridges that this makes ready.
+func (p *Planner) settle() (err error) {
+	for again := true; again && err == nil; {
+		for _, b := range p.bridges {
+			b.SetState(b.state())
+		}
+		p.host.Graph.Settle()
+		again, err = p.takeOver()
+	}
+	return err
+}
+
 // Due returns when the planner needs another turn although no news comes. The zero time means never.
 func (p *Planner) Due(now time.Time) time.Time {
-	if !p.host.Graph.Settled() {
+	if !p.host.Graph.Settled() || p.mayAdvance() && p.host.Graph.Backlog() > 0 {
 		return now
 	}
 	return p.timers.next()
@@ -174,10 +184,19 @@ func (p *Planner) Counts() Counts { return p.counts }
 func (p *Planner) HostStatus() transport.HostStatus {
 	system := p.host.System.Peek()[struct{}{}]
 	return transport.HostStatus{
-		SwitchUp: p.integration.sw != nil, Synced: p.inSync || p.integration.synced && !p.lacksData(p.integration),
+		SwitchUp: p.integration.sw != nil, Synced: p.inSync || p.integration.synced && !p.expectsData(p.integration),
+		Awaited: p.awaitedForLong(),
 		Blank:   p.handover.flowsKnown && (len(p.host.Found.Working) == 0 || p.handover.flowless),
 		PortsUp: p.states[transport.Up], DatapathTypes: system.DatapathTypes, InterfaceTypes: system.InterfaceTypes,
 	}
+}
+
+// awaitedForLong is Awaited without the changing list of an ordinary start.
+func (p *Planner) awaitedForLong() []string {
+	if !p.handover.graceOver && !p.handover.done {
+		return nil
+	}
+	return p.Awaited()
 }
 
 // put sets a key of a map that may still be nil.

@@ -2,6 +2,7 @@ package drive
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -77,4 +78,35 @@ func (p *Planner) forgetRetries(retried []*graph.Owner) {
 			delete(p.retries, o)
 		}
 	}
+}
+
+// noteClashes gives a problem to the owners whose flows are left out, and takes it from those whose flows no longer are.
+func (p *Planner) noteClashes(b *bridge, change flows.Change) {
+	for _, f := range change.Clashes {
+		p.counts.Clashes++
+		p.log.Warn().Str("bridge", b.Name).Stringer("flow", f).Msg("left out a flow that records disagree on, or that is too large")
+	}
+	clashes := b.Flows.Clashes()
+	if len(change.Clashes) == 0 && len(clashes) == b.clashes {
+		return
+	}
+	before := b.clashing
+	b.clashing, b.clashes = b.Flows.Owners(clashes), len(clashes)
+	for o := range before {
+		if _, still := b.clashing[o]; !still {
+			p.host.Graph.Remark(o, "")
+		}
+	}
+	for o, f := range b.clashing {
+		p.host.Graph.Remark(o, fmt.Sprintf("a flow in table %d of %s is left out, because records disagree on it or it is too large", f.Table(), b.Name))
+	}
+}
+
+// LeftOut returns how many owners want flows that the switch has refused, or that clash.
+func (p *Planner) LeftOut() int {
+	count := len(p.retries)
+	for _, b := range p.bridges {
+		count += len(b.clashing)
+	}
+	return count
 }

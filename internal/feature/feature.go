@@ -9,10 +9,12 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/bridge"
 	"github.com/ovsagentd/ovsagentd/internal/feature/device"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
+	"github.com/ovsagentd/ovsagentd/internal/feature/doubt"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dvr"
 	"github.com/ovsagentd/ovsagentd/internal/feature/fdb"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
+	"github.com/ovsagentd/ovsagentd/internal/feature/hold"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
 	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
@@ -37,6 +39,7 @@ type Options struct {
 	DHCP      dhcp.Options
 	IGMP      igmp.Options
 	Guard     guard.Options
+	Doubt     doubt.Options
 	Device    device.Options
 	Limits    limits.Options
 	FDB       fdb.Options
@@ -87,6 +90,8 @@ func Register(h *wish.Host, o Options) Set {
 	s.Device = device.Register(h, o.Device)
 	s.Limits = limits.Register(h, o.Limits)
 	s.FDB = fdb.Register(h, o.FDB)
+	doubt.Register(h, o.Doubt)
+	hold.Register(h)
 	h.Integration.Layout.CloseHooks()
 	return s
 }

@@ -84,6 +84,14 @@ func (d *Derived[K, V]) Peek(key K) (value V) {
 	return value
 }
 
+// Current is Peek, after running the owner if it is due.
+func (d *Derived[K, V]) Current(key K) V {
+	if n := d.nodes[key]; n != nil && n.owner.queued {
+		d.g.run(&n.owner)
+	}
+	return d.Peek(key)
+}
+
 // Owner returns the owner of key, or nil.
 func (d *Derived[K, V]) Owner(key K) *Owner {
 	if n := d.nodes[key]; n != nil {

@@ -26,7 +26,10 @@ func (t *Table[K, V]) ForEach(v *View, kind string, reconcile func(*View, V)) {
 
 // children is what the owners of one ForEach have in common.
 type children struct {
+	// parent is nil in a Lane that nobody asks for any more.
 	parent *Owner
+	// essential says that their fatal problems are fatal for the parent too.
+	essential bool
 	// troubled holds those that have a problem.
 	troubled small.Map[*Owner, struct{}]
 }
@@ -35,6 +38,12 @@ type children struct {
 type family interface {
 	members() *children
 	owners() (iter.Seq[*Owner], int)
+}
+
+// following is what a table tells of each key that changes.
+type following[K comparable] interface {
+	claim
+	follow(K)
 }
 
 // follower keeps one child for each key of a table.

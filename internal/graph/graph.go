@@ -9,6 +9,7 @@
 //	Derived  facts that owners compute; each such owner lives while somebody reads its result
 //	Offers   facts that owners state for each other
 //	Pool     numbers that owners hold
+//	Lane     owners that start and retire a few at a time, behind all others
 //	Sink     what owners want of the world outside
 //
 // A Graph and all that is made from it belong to one goroutine.
@@ -116,6 +117,11 @@ type Graph struct {
 	unread    []*Cell
 	reminders []Reminder
 	runs      uint64
+
+	// lanes is keyed by name, and busy holds those that have work left. round counts the calls of Advance.
+	lanes map[string]*Lane
+	busy  map[*Lane]struct{}
+	round uint64
 }
 
 // Runs returns how many times any owner has run.

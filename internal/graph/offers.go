@@ -56,6 +56,22 @@ func (o *Offers[K, V]) All(v *View, key K) []V {
 	return o.values[key].Values()
 }
 
+// Has reports whether key has a value.
+func (o *Offers[K, V]) Has(v *View, key K) bool {
+	o.cells.read(v, key)
+	return o.values[key].Len() > 0
+}
+
+// Sustain is Has, and also keeps the owners of the values alive if they belong to a Derived.
+func (o *Offers[K, V]) Sustain(v *View, key K) bool {
+	for owner := range o.values[key].All() {
+		if owner.result != nil {
+			v.Read(owner.result)
+		}
+	}
+	return o.Has(v, key)
+}
+
 // Peek returns the values under key by owner, without recording a read.
 func (o *Offers[K, V]) Peek(key K) small.Map[*Owner, V] { return o.values[key] }
 

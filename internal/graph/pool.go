@@ -53,6 +53,9 @@ func (p *Pool[K]) Inherit(key K, value uint32) {
 	}
 }
 
+// IsInherited reports whether key has a number that Inherit reserved.
+func (p *Pool[K]) IsInherited(key K) bool { return p.byKey[key] != nil && p.byKey[key].Inherited }
+
 // ReturnInherited gives up the inherited numbers that nobody holds.
 func (p *Pool[K]) ReturnInherited() {
 	for _, n := range p.byKey {

@@ -6,7 +6,7 @@ package graph
 type Problem struct {
 	// Reason names the owner where it arose, and the cause.
 	Reason string
-	// Fatal is cleared when the problem leaves an optional Derived, or an owner that ForEach started.
+	// Fatal is cleared when the problem leaves an optional Derived, or a child that is not essential.
 	Fatal bool
 }
 
@@ -24,6 +24,8 @@ type trouble struct {
 	refusal string
 	// refusals counts them since the owner's last retry.
 	refusals int
+	// remark is what Remark last said.
+	remark string
 	// own is the problem that the owner's last run ended with, and shown adds those of its children.
 	own, shown Problem
 }
@@ -61,6 +63,14 @@ func (g *Graph) Retry(o *Owner) {
 	g.Rerun(o)
 }
 
+// Remark gives o a Problem that is not fatal, such as a wish that was left out. An empty remark takes it back.
+func (g *Graph) Remark(o *Owner, remark string) {
+	if t := o.troubled(); t.remark != remark {
+		t.remark = remark
+		g.Rerun(o)
+	}
+}
+
 // Refusal returns why what the owner last wanted was refused, or nothing. Only a reconciler that has something to
 // fall back on needs to ask.
 func (v *View) Refusal() string {
@@ -85,6 +95,9 @@ func (v *View) Problem() Problem {
 	if v.Refused() {
 		return v.problem.or(Problem{Reason: v.owner.String() + ": " + v.Refusal(), Fatal: true})
 	}
+	if t := v.owner.trouble; t != nil && t.remark != "" {
+		return v.problem.or(Problem{Reason: v.owner.String() + ": " + t.remark})
+	}
 	return v.problem
 }
 
@@ -107,7 +120,7 @@ func (g *Graph) show(o *Owner) {
 	for _, c := range o.claims {
 		if f, ok := c.(family); ok {
 			for child := range f.members().troubled.All() {
-				p = p.or(Problem{Reason: child.problem().Reason})
+				p = p.or(Problem{Reason: child.problem().Reason, Fatal: child.problem().Fatal && f.members().essential})
 			}
 		}
 	}
@@ -122,6 +135,8 @@ func (g *Graph) show(o *Owner) {
 		} else {
 			s.troubled.Set(o, struct{}{})
 		}
-		g.show(s.parent)
+		if s.parent != nil {
+			g.show(s.parent)
+		}
 	}
 }

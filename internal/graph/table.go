@@ -24,7 +24,9 @@ type Table[K comparable, V any] struct {
 	g         *Graph
 	values    map[K]V
 	cells     cells[K]
-	followers small.Map[*Owner, *follower[K, V]]
+	followers small.Map[*Owner, following[K]]
+	// length stands for the number of values.
+	length Cell
 }
 
 // NewTable returns an empty table.
@@ -47,6 +49,12 @@ func (t *Table[K, V]) At(v *View, key K) V {
 
 // Peek returns all values without recording a read. The caller must not change the map.
 func (t *Table[K, V]) Peek() map[K]V { return t.values }
+
+// Len returns how many keys have a value.
+func (t *Table[K, V]) Len(v *View) int {
+	v.Read(&t.length)
+	return len(t.values)
+}
 
 // Watched returns how many keys have a reader.
 func (t *Table[K, V]) Watched() int { return t.cells.Len() }
@@ -79,6 +87,7 @@ func (t *Table[K, V]) Apply(d events.Delta[K, V]) {
 
 func (t *Table[K, V]) changed(key K) {
 	t.g.Touch(t.cells.At(key))
+	t.g.Touch(&t.length)
 	for _, f := range t.followers.Values() {
 		f.follow(key)
 	}

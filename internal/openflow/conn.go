@@ -33,7 +33,7 @@ type Conn struct {
 	closed   chan struct{}
 	closing  sync.Once
 
-	// unanswered counts the probe intervals since the switch last said anything.
+	// unanswered counts the probe intervals since the switch last said anything, or read more of a long request.
 	unanswered atomic.Int32
 
 	turn    sync.Mutex // Held for the length of an exchange.
@@ -50,9 +50,11 @@ type exchange struct {
 	// reply runs on the reading goroutine for each reply to the last message.
 	reply func(Message) (more bool, err error)
 	done  chan struct{}
+	// progress is signalled for each reply.
+	progress chan struct{}
 }
 
-// NewConn takes over socket. A request that has no answer within timeout closes it.
+// NewConn takes over socket. A request that makes no progress within timeout closes it.
 func NewConn(socket net.Conn, timeout time.Duration, h Handlers) *Conn {
 	return &Conn{socket: socket, timeout: timeout, handlers: h, closed: make(chan struct{}), nextXID: 1}
 }
@@ -160,6 +162,10 @@ func (c *Conn) answer(m Message) (err error) {
 	case m.xid() == x.last && x.reply != nil:
 		more, err = x.reply(m)
 	}
+	select {
+	case x.progress <- struct{}{}:
+	default:
+	}
 	if m.xid() == x.last && !more && err == nil {
 		c.pending = nil
 		close(x.done)
@@ -208,6 +214,9 @@ func (c *Conn) Bundle(messages []Message, checkFirst bool) (map[int]Error, error
 		if err := c.extend(x, append(messages, Barrier())...); err != nil {
 			return nil, err
 		}
+		// The switch is silent for as long as it takes to commit.
+		const messagesPerProbe = 5000
+		c.unanswered.Store(int32(-len(messages) / messagesPerProbe))
 		if messages = nil; len(x.refused) > 0 {
 			end = discard
 		}
@@ -224,34 +233,45 @@ func (c *Conn) begin(reply func(Message) (bool, error)) *exchange {
 	if c.nextXID > 1<<31 {
 		c.nextXID = 1
 	}
-	return &exchange{first: c.nextXID, refused: map[int]Error{}, reply: reply}
+	return &exchange{first: c.nextXID, refused: map[int]Error{}, reply: reply, progress: make(chan struct{}, 1)}
 }
 
 // extend sends further messages of x and waits for the reply to the last.
 func (c *Conn) extend(x *exchange, messages ...Message) error {
+	c.mu.Lock()
+	x.last, x.done, c.pending = c.nextXID+uint32(len(messages))-1, make(chan struct{}), x
+	c.mu.Unlock()
+	// The switch says nothing while it reads a bundle. That it takes the next piece shows that it is alive.
+	const piece = 1 << 14
 	var out []byte
 	for _, m := range messages {
-		x.last = c.nextXID
-		out = append(out, m.seal(x.last)...)
+		if len(out) >= piece {
+			if err := c.write(out); err != nil {
+				return err
+			}
+			out = out[:0]
+			c.unanswered.Store(0)
+		}
+		out = append(out, m.seal(c.nextXID)...)
 		c.nextXID++
 	}
-	x.done = make(chan struct{})
-	c.mu.Lock()
-	c.pending = x
-	c.mu.Unlock()
 	if err := c.write(out); err != nil {
 		return err
 	}
 	deadline := time.NewTimer(c.timeout)
 	defer deadline.Stop()
-	select {
-	case <-x.done:
-		return nil
-	case <-c.closed:
-		return errors.New("OpenFlow connection closed")
-	case <-deadline.C:
-		c.close()
-		return fmt.Errorf("ovs-vswitchd gave no answer in %s", c.timeout)
+	for {
+		select {
+		case <-x.done:
+			return nil
+		case <-x.progress:
+			deadline.Reset(c.timeout)
+		case <-c.closed:
+			return errors.New("OpenFlow connection closed")
+		case <-deadline.C:
+			c.close()
+			return fmt.Errorf("ovs-vswitchd gave no answer in %s", c.timeout)
+		}
 	}
 }
 

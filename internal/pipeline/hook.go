@@ -14,7 +14,7 @@ const (
 	// Arrived sees the frames from other hosts.
 	Arrived Hook = 116
 	// Accepted sees the frames that their sender may send.
-	Accepted Hook = 120
+	Accepted Hook = 119
 	// Admitted sees the unicast frames that their receiver may have.
 	Admitted Hook = 150
 	// Leaving sees the frames for other hosts.

@@ -25,15 +25,20 @@ const (
 	RegList = RegProfile
 	// RegSet is the key of the address set that is being consulted.
 	RegSet = flows.XReg4
+	// RegSender keeps the sender's key, once its frame has come back from conntrack.
+	RegSender = flows.XReg5
+	// RegGroup is the key of the security group whose rules are being consulted.
+	RegGroup = flows.XReg6
 )
 
 // Register describes one register, for docs/flows.md.
 type Register struct{ Name, Holds string }
 
-// The names by which the switch shows RegPort and RegSet.
+// The names by which the switch shows RegPort, RegSet and RegGroup.
 const (
-	PortRegister = "xreg2"
-	SetRegister  = "xreg4"
+	PortRegister  = "xreg2"
+	SetRegister   = "xreg4"
+	GroupRegister = "xreg6"
 )
 
 // Registers describes the register map.
@@ -45,7 +50,9 @@ func Registers() []Register {
 		{"reg3", "The bucket of a flood list"},
 		{PortRegister, "The port's key, a hash of its id: the sender's up to table 130, then the receiver's"},
 		{"xreg3", "The port's profile, a hash of its set of groups; or the flood list being sent"},
-		{SetRegister, "The remote group or address group being consulted"},
+		{SetRegister, "The remote group or address group being consulted; or half of a connection's label"},
+		{"xreg5", "The sender's key, for the connection's label"},
+		{GroupRegister, "The security group being consulted"},
 	}
 }
 
@@ -75,6 +82,13 @@ const (
 	Asking
 	// PeerKnown, on br-tun, says that the host which the frame came from, or is to go to, has the frame's network.
 	PeerKnown
+	// EgressChecked and IngressChecked say that the frame which conntrack gave back is that of the port in RegPort.
+	EgressChecked
+	IngressChecked
+	// Stranger says that the frame's connection was recorded for other ports than this one, and Relabel that this was
+	// so for the sender or the receiver.
+	Stranger
+	Relabel
 
 	PortFlags = 4
 )
@@ -121,7 +135,7 @@ func (v VLAN) Is() flows.Match { return flows.Eq(RegVLAN, uint64(v)) }
 // Load puts a frame on the segment.
 func (v VLAN) Load() flows.Action { return flows.Load(RegVLAN, uint64(v)) }
 
-// Key stands for a port, a profile or an address set in a register. It is a hash, so it needs no allocation and is
+// Key stands for a port, a profile, a group or an address set in a register. It is a hash, so it needs no allocation and is
 // the same in every run.
 type Key uint64
 
@@ -147,6 +161,9 @@ func KeyOf(words ...string) Key {
 	sum := sha256.Sum256(text)
 	return max(Key(binary.BigEndian.Uint64(sum[:])), firstHash)
 }
+
+// IsHash reports whether k came from KeyOf.
+func (k Key) IsHash() bool { return k >= firstHash }
 
 // PortKey returns the key of the port with that id.
 func PortKey(id string) Key { return KeyOf("port", id) }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
@@ -15,7 +16,8 @@ import (
 const (
 	// entryCookie is that of the flow in table 0 that leads to admitTable. While it is there, these flows are in force.
 	entryCookie = 0xa5d04e63fe4701bc
-	// admitTable has a flow, which matches in_port, for each open port.
+	// admitTable has a flow, which matches in_port and the tag, for each open port. It loads the port's key into
+	// keyRegister and its local VLAN into numberRegister.
 	admitTable = 100
 	// registryTable has a flow for each recorded number. Its priority is the Pool, and it matches the holder's key in
 	// keyRegister and the number in numberRegister.
@@ -47,13 +49,52 @@ func Record(pool Pool, key pipeline.Key, number uint32) flows.Flow {
 	return flows.New(registryTable, uint16(pool), key.In(keyRegister), flows.Eq(numberRegister, uint64(number)))
 }
 
+// ReadRecord returns what a flow of Record says, if f is one.
+func ReadRecord(f flows.Flow) (pool Pool, key pipeline.Key, number uint32, ok bool) {
+	ok = f.Table() == registryTable && f.Priority() >= uint16(VLANs) && f.Priority() <= uint16(Queues)
+	return Pool(f.Priority()), pipeline.Key(f.Value(keyRegister)), uint32(f.Value(numberRegister)), ok
+}
+
+// layout is the version of the way in which flows work together. One port's flows can be kept among those of another
+// run only if both have the same, so any change that breaks that must raise it. Release 330b958 recorded none.
+const layout = 2
+
+// Layout returns the flow that records the layout on a bridge.
+func Layout() flows.Flow { return flows.New(registryTable, 0, flows.Eq(numberRegister, layout)) }
+
+// HasLayout reports whether a bridge's flows are of this release's layout.
+func HasLayout(installed []flows.Installed) bool {
+	cookie := Layout().Cookie()
+	return slices.ContainsFunc(installed, func(i flows.Installed) bool { return i.Cookie == cookie })
+}
+
+// Admission is a port whose frames br-int admits at a plug.
+type Admission struct {
+	pipeline.Plug
+	Port pipeline.Key
+	VLAN pipeline.VLAN
+}
+
+// ReadAdmission returns what f says, if it is a port's flow in admitTable.
+func ReadAdmission(f flows.Flow) (a Admission, ok bool) {
+	if f.Table() != admitTable {
+		return a, false
+	}
+	ports, vlans := f.Loads(keyRegister), f.Loads(numberRegister)
+	if len(ports) != 1 || len(vlans) != 1 || !pipeline.Key(ports[0]).IsHash() {
+		return a, false
+	}
+	plug := pipeline.Plug{OFPort: flows.OFPort(f.Value(flows.InPort)), Tag: uint16(f.Value(flows.VLANVID)) &^ match.TagPresent}
+	return Admission{plug, pipeline.Key(ports[0]), pipeline.VLAN(vlans[0])}, true
+}
+
 // Flows is what a new run learns from br-int's flows.
 type Flows struct {
 	// Ours says that this agent's pipeline is in force, and not another agent's. Only then is the rest filled in.
 	Ours    bool
 	Numbers map[Pool]map[pipeline.Key]uint32
-	// Open holds the ports whose frames are admitted.
-	Open map[flows.OFPort]bool
+	// Open holds the ports that are admitted at each ofport. A trunk has several.
+	Open map[flows.OFPort][]Admission
 }
 
 // IsEntry reports whether a cookie is that of the flow which puts this agent's pipeline in force.
@@ -61,20 +102,22 @@ func IsEntry(cookie uint64) bool { return cookie == entryCookie }
 
 // ReadFlows reads br-int's flows.
 func ReadFlows(installed []flows.Installed) Flows {
-	found := Flows{Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort]bool{}}
+	found := Flows{Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort][]Admission{}}
 	found.Ours = slices.ContainsFunc(installed, func(i flows.Installed) bool { return i.Cookie == entryCookie })
 	if !found.Ours {
 		return found
 	}
 	for _, i := range installed {
-		switch f := i.Flow; {
-		case !i.Own():
-		case f.Table() == admitTable:
-			found.Open[flows.OFPort(f.Value(flows.InPort))] = true
-		case f.Meter() != 0:
-			found.Numbers[Meters][MeterKey(pipeline.Key(f.Value(keyRegister)), pipeline.Table(f.Table()))] = f.Meter()
-		case f.Table() == registryTable && f.Priority() >= uint16(VLANs) && f.Priority() <= uint16(Queues):
-			found.Numbers[Pool(f.Priority())][pipeline.Key(f.Value(keyRegister))] = uint32(f.Value(numberRegister))
+		if !i.Own() {
+			continue
+		}
+		f := i.Flow
+		if a, ok := ReadAdmission(f); ok {
+			found.Open[a.OFPort] = append(found.Open[a.OFPort], a)
+		} else if meter := f.Meter(); meter != 0 {
+			found.Numbers[Meters][MeterKey(pipeline.Key(f.Value(keyRegister)), pipeline.Table(f.Table()))] = meter
+		} else if pool, key, number, ok := ReadRecord(f); ok {
+			found.Numbers[pool][key] = number
 		}
 	}
 	return found

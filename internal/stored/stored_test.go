@@ -24,7 +24,7 @@ plugs: {a: 7}`)
 	want := map[stored.Pool]map[pipeline.Key]uint32{
 		stored.VLANs: {0xc6663bd65dc51e77: 0x66e}, stored.Queues: {0x25e94a653aab81cb: 0x9fd5}, stored.Meters: {0x25e94a653aab8243: 0x8243},
 	}
-	if !got.Ours || !got.Open[7] || !reflect.DeepEqual(got.Numbers, want) {
+	if !got.Ours || len(got.Open[7]) != 1 || !reflect.DeepEqual(got.Numbers, want) {
 		t.Errorf("got %#v, want port 7 open and %#v", got, want)
 	}
 }

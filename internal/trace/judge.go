@@ -106,7 +106,7 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 		if pipeline.Key(l.fields.number(pipeline.PortRegister)) != p.Wire.Key {
 			continue
 		}
-		switch group, allows := h.Groups[l.conjunction()]; {
+		switch group, known := h.Groups[pipeline.Key(l.fields.number(pipeline.GroupRegister))]; {
 		case h.at(l, start) && l.actions > 0:
 			d = &Decision{Port: p.ID, Allowed: true, Reason: "packets of this kind need no rule"}
 			if !p.Wire.Secured {
@@ -115,7 +115,7 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 				d.Reason = "the firewall is off on this host"
 			}
 		case d == nil:
-		case h.at(l, rules) && allows:
+		case h.at(l, rules) && known && l.actions > 0:
 			o := f.opening(direction)
 			o.Set = pipeline.Key(l.fields.number(pipeline.SetRegister))
 			d.Group, d.Reason = group.ID, "allowed by group "+group.ID

@@ -27,17 +27,6 @@ type lookup struct {
 	fields  fields
 }
 
-// conjunction returns the conj_id that the flow matches, or zero.
-func (l *lookup) conjunction() uint32 {
-	for word := range strings.SplitSeq(l.match, ",") {
-		if text, ok := strings.CutPrefix(word, "conj_id="); ok {
-			id, _ := strconv.ParseUint(text, 10, 32) // Zero is no group's.
-			return uint32(id)
-		}
-	}
-	return 0
-}
-
 // The ports of an output that are not numbers.
 const (
 	toNormal     = "NORMAL"

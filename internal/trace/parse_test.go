@@ -53,14 +53,14 @@ func TestParseFollowsNesting(t *testing.T) {
 	c := parse(nestedTrace)
 	var got []string
 	for _, l := range c.lookups {
-		got = append(got, fmt.Sprintf("%s table %d, conjunction %d, %d actions", l.bridge, l.table, l.conjunction(), l.actions))
+		got = append(got, fmt.Sprintf("%s table %d, %d actions", l.bridge, l.table, l.actions))
 	}
 	for _, o := range c.outputs {
 		got = append(got, fmt.Sprintf("%s to %s, VLAN %d, %q", o.bridge, o.port, o.fields.vlan(), o.refusal))
 	}
 	want := []string{
-		"a table 1, conjunction 0, 3 actions", "a table 2, conjunction 7, 1 actions", "a table 9, conjunction 0, 0 actions",
-		"a table 130, conjunction 0, 6 actions", "b table 0, conjunction 0, 2 actions", "c table 0, conjunction 0, 1 actions",
+		"a table 1, 3 actions", "a table 2, 1 actions", "a table 9, 0 actions",
+		"a table 130, 6 actions", "b table 0, 2 actions", "c table 0, 1 actions",
 		`a to 3, VLAN 5, ""`, `b to 2, VLAN 5, ""`, `c to NORMAL, VLAN 5, ""`,
 		`a to 1, VLAN 0, "skipping output to input port"`, `a to CONTROLLER, VLAN 0, ""`,
 	}
@@ -75,7 +75,7 @@ func FuzzAnyTraceGetsAVerdict(f *testing.F) {
 	f.Add(" >> \n-> output port is\n300. x\n 1. conj_id=x\n    set_field:\n")
 	host := Host{
 		IntegrationBridge: "a", Bridges: map[string]Bridge{"a": {Role: pipeline.IntegrationRole}, "b": {Role: pipeline.TunnelRole}},
-		Sender: Port{State: transport.Up}, Groups: map[uint32]transport.Group{7: {ID: "web"}},
+		Sender: Port{State: transport.Up}, Groups: map[pipeline.Key]transport.Group{7: {ID: "web"}},
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		r := Result{Verdict: Dropped}

@@ -92,8 +92,7 @@ type Host struct {
 	Endpoints []transport.Endpoint
 	// Listed says that the records name every MAC of the network.
 	Listed bool
-	// Groups is keyed by conjunction id.
-	Groups map[uint32]transport.Group
+	Groups map[pipeline.Key]transport.Group
 }
 
 // Bridge is what gives the table numbers of a bridge their meaning.

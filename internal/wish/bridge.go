@@ -20,8 +20,7 @@ type Bridge struct {
 	Flows flows.Set[*graph.Owner]
 	// Owner has the fixed flows. If the switch refuses those, the whole bridge has failed.
 	Owner *graph.Owner
-	// Awaited names the data without which the bridge stays as it was found.
-	Awaited *graph.Offers[struct{}, string]
+	Holding
 
 	host  *Host
 	sink  graph.Sink[flows.Flow]
@@ -40,10 +39,14 @@ type Side struct {
 
 // BridgeState is how far the driver has come with a bridge.
 type BridgeState struct {
-	// Held says that the bridge was found with flows, and stays as it is while any data is Awaited.
+	// Unread says that the bridge exists, and that its flows are not known yet.
+	Unread bool
+	// Held says that the bridge was found with flows, and so far stays as it is.
 	Held bool
 	// Owned says that the bridge is kept equal to its Flows.
 	Owned bool
+	// Early says that it came to be owned while answers of the control plane were still expected.
+	Early bool
 	// Up says that it is owned and connected, so that what is wanted now will be written.
 	Up bool
 	// Problem is why the switch refused its fixed flows.
@@ -53,8 +56,12 @@ type BridgeState struct {
 func (h *Host) newBridge(name string, role pipeline.Role) *Bridge {
 	b := &Bridge{
 		Name: name, Role: role, host: h,
-		Awaited: graph.NewOffers[struct{}, string](h.Graph), state: graph.NewTable[struct{}, BridgeState](h.Graph),
+		Holding: newHolding(h.Graph), state: graph.NewTable[struct{}, BridgeState](h.Graph),
 	}
+	b.Layout.Declare(pipeline.Declaration{
+		Table: pipeline.Registry, Name: "Registry", Default: pipeline.NoDefault(),
+		Does: "Sees no packet; records the version of the flows' layout, and the numbers in use",
+	})
 	b.sink = graph.Sink[flows.Flow]{Replace: b.Flows.Replace, Refusable: true}
 	return b
 }
@@ -95,9 +102,6 @@ func (b *Bridge) String() string { return b.Name }
 
 // Install asks for flows on the bridge.
 func (b *Bridge) Install(v *View, wanted ...flows.Flow) { b.sink.Add(v, wanted...) }
-
-// Await keeps the bridge as it was found, if it still is, for want of the data that what names.
-func (b *Bridge) Await(v *View, what string) { b.Awaited.Offer(v, struct{}{}, what) }
 
 // State returns how far the driver has come with the bridge.
 func (b *Bridge) State(v *View) BridgeState { return b.state.At(v, struct{}{}) }

@@ -11,7 +11,7 @@ import (
 type Condition struct {
 	State  transport.State
 	Reason string
-	// Unreadable marks a failure that says nothing of what the control plane wants.
+	// Unreadable says that nothing will change until somebody mends a record.
 	Unreadable bool
 }
 
@@ -30,6 +30,9 @@ func Down(reason string) Condition { return Condition{State: transport.Down, Rea
 func Waiting(what string) Condition {
 	return Condition{State: transport.Waiting, Reason: waitingFor + what}
 }
+
+// Writing is the condition of what waits for a Lane.
+func Writing(what string) Condition { return Waiting("the switch to take the flows of " + what) }
 
 // Failed is the condition of what cannot be wired.
 func Failed(format string, args ...any) Condition {

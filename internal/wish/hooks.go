@@ -33,6 +33,8 @@ type Hooks struct {
 	Serve []func(v *View, p Port) Service
 	// Attach finds the attachment of a port that has no device of its own, if it can.
 	Attach []func(v *View, p transport.Port) (Attachment, bool)
+	// Doubt returns why an open port may not work as its user expects, or nothing.
+	Doubt []func(v *View, p Port, at Attachment) string
 	// Wired is told of each port in the end, prepared or not, and whether it is open.
 	Wired []func(v *View, p Port, at Attachment, open bool)
 }

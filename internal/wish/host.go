@@ -7,6 +7,7 @@ package wish
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
@@ -52,7 +53,17 @@ type Host struct {
 	// Prepared has each port as far as it does not depend on its device.
 	Prepared *graph.Derived[string, Port]
 
+	// Claims has the networks that want each segment.
+	Claims *graph.Offers[transport.Segment, Claim]
+	// RetainedPorts has the keys of the ports that still have the plug, and the flows, that they had at the start.
+	RetainedPorts *graph.Offers[pipeline.Key, struct{}]
+	// UncleanZones has the local VLANs whose conntrack zones wait for their turn to be flushed.
+	UncleanZones *graph.Table[pipeline.VLAN, bool]
+
 	// The rest is read by the driver.
+
+	// Usurped has the ofports that the flows of a held br-int take for another device than the one that has them now.
+	Usurped *graph.Offers[flows.OFPort, PlugID]
 
 	Meters     *graph.Offers[uint32, flows.Meter]
 	Responders *graph.Offers[Request, Responder]
@@ -66,6 +77,7 @@ type Host struct {
 	Edits graph.Sink[Edit]
 
 	meterIDs *Pool
+	started  *graph.Table[struct{}, bool]
 }
 
 // StoredPool is a pool, with the name under which its numbers are kept on the switch, or zero if they are not.
@@ -78,6 +90,12 @@ type StoredPool struct {
 type Found struct {
 	// Working holds the UUIDs of the interfaces that an earlier agent had opened.
 	Working map[string]bool
+	// Ports holds the keys of the ports that were open.
+	Ports map[pipeline.Key]bool
+	// Open holds, for each ofport that was open, the ports there. That is one with only a key if the flows were foreign.
+	Open map[flows.OFPort][]stored.Admission
+	// Flows is how many flows there were.
+	Flows int
 	// Foreign says that the flows in force were another agent's.
 	Foreign bool
 	// Unclaimed says that no run of this agent had recorded itself.
@@ -91,18 +109,23 @@ const firstMeter, lastMeter = 1 << 15, 1<<16 - 1
 func NewHost(integrationBridge string) *Host {
 	g := &graph.Graph{}
 	h := &Host{
-		Graph:        g,
-		Scopes:       newScopes(g),
-		Devices:      graph.NewTable[string, Device](g),
-		BridgeRows:   graph.NewTable[string, monitor.Bridge](g),
-		System:       graph.NewTable[struct{}, monitor.System](g),
-		Plugs:        graph.NewOffers[string, Device](g),
-		Meters:       graph.NewOffers[uint32, flows.Meter](g).Tracked(),
-		Responders:   graph.NewOffers[Request, Responder](g).Tracked(),
-		PortReports:  graph.NewOffers[string, PortReport](g).Tracked(),
-		TrunkReports: graph.NewOffers[string, transport.TrunkStatus](g).Tracked(),
-		GroupReports: graph.NewOffers[string, uint64](g).Tracked(),
-		Unprepared:   graph.NewOffers[struct{}, string](g),
+		Graph:         g,
+		Scopes:        newScopes(g),
+		Devices:       graph.NewTable[string, Device](g),
+		BridgeRows:    graph.NewTable[string, monitor.Bridge](g),
+		System:        graph.NewTable[struct{}, monitor.System](g),
+		Plugs:         graph.NewOffers[string, Device](g),
+		Meters:        graph.NewOffers[uint32, flows.Meter](g).Tracked(),
+		Responders:    graph.NewOffers[Request, Responder](g).Tracked(),
+		PortReports:   graph.NewOffers[string, PortReport](g).Tracked(),
+		TrunkReports:  graph.NewOffers[string, transport.TrunkStatus](g).Tracked(),
+		GroupReports:  graph.NewOffers[string, uint64](g).Tracked(),
+		Unprepared:    graph.NewOffers[struct{}, string](g),
+		Claims:        graph.NewOffers[transport.Segment, Claim](g),
+		RetainedPorts: graph.NewOffers[pipeline.Key, struct{}](g),
+		UncleanZones:  graph.NewTable[pipeline.VLAN, bool](g),
+		Usurped:       graph.NewOffers[flows.OFPort, PlugID](g).Tracked(),
+		started:       graph.NewTable[struct{}, bool](g),
 	}
 	h.Integration = h.newBridge(integrationBridge, pipeline.IntegrationRole)
 	h.VLANs = h.NewPool(stored.VLANs, 1, pipeline.LastVLAN, pipeline.LastVLAN)
@@ -159,4 +182,16 @@ var ErrNotOurs = errors.New("the request is not for the agent")
 // Answerer makes the reply to a frame. It returns nil for a frame that needs none.
 type Answerer interface {
 	Answer(frame []byte) ([]byte, error)
+}
+
+// Owns reports whether d is the device that the ports which were open at its ofport are for.
+func (f Found) Owns(d Device) bool {
+	key := pipeline.PortKey(d.PortID())
+	return slices.ContainsFunc(f.Open[d.Number], func(a stored.Admission) bool { return a.Tag == 0 && a.Port == key })
+}
+
+// IsBareTrunk reports whether only subports were open at d's ofport, so that nothing says whose device it was.
+func (f Found) IsBareTrunk(d Device) bool {
+	open := f.Open[d.Number]
+	return len(open) > 0 && !slices.ContainsFunc(open, func(a stored.Admission) bool { return a.Tag == 0 })
 }

@@ -32,6 +32,10 @@ type Port struct {
 	Network transport.Network
 	Segment Segment
 	Wire    pipeline.Port
+	// Groups are the security groups in force, sorted.
+	Groups []string
+	// Superseded says that Record stays in force only until all that a later one names is ready.
+	Superseded bool
 	// Absent says that the control plane does not give this port to this host.
 	Absent bool
 }

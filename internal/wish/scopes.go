@@ -24,9 +24,11 @@ type Watch struct {
 	Known bool
 	// Unreadable says that it is not going to be known until somebody mends a record.
 	Unreadable bool
+	// Problem goes with Unreadable, and may name that record.
+	Problem string
 	// Records is keyed by each record's Key.
 	Records *graph.Table[string, transport.Record]
-	// Cell stands for Known.
+	// Cell stands for Known, Unreadable and Problem.
 	Cell graph.Cell
 }
 
@@ -49,15 +51,36 @@ func (s *Scopes) Read(v *View, scope transport.Scope) *Watch {
 // Peek returns the watched scopes without recording a read. The caller must not change the map.
 func (s *Scopes) Peek() map[transport.Scope]*Watch { return s.watches }
 
-// Apply takes in an update of w. Those before the first snapshot change no record.
-func (s *Scopes) Apply(w *Watch, d events.Delta[string, transport.Record], unreadable bool) {
-	w.Unreadable = !w.Known && !d.Snapshot && (w.Unreadable || unreadable)
-	if !w.Known && d.Snapshot {
-		w.Known = true
+// Lack returns the condition of what needs a scope that is not known.
+func (s *Scopes) Lack(v *View, scope transport.Scope) Condition {
+	w := s.Read(v, scope)
+	c := Waiting(scope.String())
+	if c.Unreadable = w.Unreadable; w.Problem != "" {
+		c.Reason += " (" + w.Problem + ")"
+	}
+	return c
+}
+
+// News is what has been said of one scope.
+type News struct {
+	events.Delta[string, transport.Record]
+	Unreadable bool
+	Problem    string
+}
+
+// Apply takes in the news of w. Those before the first snapshot change no record.
+func (s *Scopes) Apply(w *Watch, n News) {
+	switch {
+	case w.Known:
+	case n.Snapshot:
+		w.Known, w.Unreadable, w.Problem = true, false, ""
+		s.g.Touch(&w.Cell)
+	case n.Unreadable:
+		w.Unreadable, w.Problem = true, n.Problem
 		s.g.Touch(&w.Cell)
 	}
 	if w.Known {
-		w.Records.Apply(d)
+		w.Records.Apply(n.Delta)
 	}
 }
 

@@ -15,13 +15,13 @@ func (b *Bridge) Carry(v *View, s Segment, tag uint16) Condition {
 	near, far := brInt.OFPort(v, b.Near), b.OFPort(v, b.Far)
 	state := b.State(v)
 	// A bridge that is still as it was found knows the inherited VLANs, and may take any other for something else.
-	carried := state.Held && s.Inherited
+	carried := (state.Held || state.Unread && b.host.Found.Flows > 0) && s.Inherited
 	switch {
 	case s.Withheld != "":
 		return Waiting("its segment: " + s.Withheld)
 	case state.Problem != "":
 		return Failed("bridge %s: %s", b.Name, state.Problem)
-	case near == 0 || far == 0 || !state.Owned && !carried:
+	case near == 0 || far == 0 && !state.Unread || !state.Owned && !carried:
 		return Waiting("bridge " + b.Name)
 	}
 	brInt.Install(v,
@@ -29,7 +29,7 @@ func (b *Bridge) Carry(v *View, s Segment, tag uint16) Condition {
 			pipeline.Untag(tag), s.VLAN.Load(), flows.Load(pipeline.RegFlags, pipeline.FromUplink.Bit()),
 			pipeline.UplinkKey.Load(pipeline.RegPort), pipeline.Arrived.Goto()),
 		pipeline.ToUplink.Flow(pipeline.Normal, s.VLAN.Is()).Do(pipeline.OutputTagged(near, uint16(s.VLAN))))
-	if !state.Up && !carried {
+	if !state.Up && !(carried && state.Held) {
 		return Waiting("bridge " + b.Name)
 	}
 	return Up()

@@ -112,8 +112,12 @@ func LoadBits(f Field, offset, count int, value uint64) Action {
 }
 
 // Move copies a field to another of the same size.
-func Move(from, to Field) Action {
-	return nicira(nxMove).put(uint64(from.bits()), 2).put(0, 4).put(from.reference(), 4).put(to.reference(), 4).extension()
+func Move(from, to Field) Action { return MoveBits(from, 0, to, 0, from.bits()) }
+
+// MoveBits copies count bits from one field to another. Each offset is that of the lowest bit.
+func MoveBits(from Field, fromOffset int, to Field, toOffset, count int) Action {
+	return nicira(nxMove).put(uint64(count), 2).put(uint64(fromOffset), 2).put(uint64(toOffset), 2).
+		put(from.reference(), 4).put(to.reference(), 4).extension()
 }
 
 // Swap exchanges two fields of the same size.
@@ -149,8 +153,11 @@ func Conjunction(id uint32, clause, clauses uint8) Action {
 func Track(zone Field, table uint8) Action { return conntrack(0, zone, table).extension() }
 
 // Commit records the packet's connection, with a mark, in the zone given by the low 16 bits of a register.
-func Commit(zone Field, mark uint32) Action {
-	return append(conntrack(1, zone, 0xff), Load(CTMark, uint64(mark)).wire...).extension()
+func Commit(zone Field, mark uint32) Action { return CommitWith(zone, Load(CTMark, uint64(mark))) }
+
+// CommitWith is Commit with actions that write CTMark and CTLabel.
+func CommitWith(zone Field, writes ...Action) Action {
+	return append(conntrack(1, zone, 0xff), Sequence(writes...).wire...).extension()
 }
 
 func conntrack(flags uint64, zone Field, table uint8) body {

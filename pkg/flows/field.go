@@ -48,6 +48,10 @@ const (
 	ARPTPA
 	ARPSHA
 	ARPTHA
+	XReg5
+	XReg6
+	CTZone
+	CTLabel
 	fieldCount
 )
 
@@ -121,6 +125,10 @@ var fields = [fieldCount]fieldInfo{
 	ARPTPA:     {"arp_tpa", basic | 23, 4, ipAddress, nxm0 | 17},
 	ARPSHA:     {"arp_sha", basic | 24, 6, macAddress, nxm1 | 17},
 	ARPTHA:     {"arp_tha", basic | 25, 6, macAddress, nxm1 | 18},
+	XReg5:      {"xreg5", xregs | 5, 8, hexadecimal, 0},
+	XReg6:      {"xreg6", xregs | 6, 8, hexadecimal, 0},
+	CTZone:     {"ct_zone", nxm1 | 106, 2, decimal, 0},
+	CTLabel:    {"ct_label", nxm1 | 108, 16, hexadecimal, 0},
 }
 
 func (f Field) bits() int { return fields[f].size * 8 }

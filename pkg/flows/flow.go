@@ -30,6 +30,8 @@ type Flow struct {
 	// program holds encoded instructions, or just actions if the flow is a part.
 	program string
 	part    bool
+	// spare says that the flow came from Installed.Spares.
+	spare bool
 }
 
 // New returns a flow that drops what it matches.

@@ -13,20 +13,33 @@ type Set[Owner comparable] struct {
 	owned   map[Owner][]Flow
 	entries map[key]*entry
 	dirty   map[key]struct{}
+	clashes map[key]struct{}
 	count   int
 }
 
 type entry struct {
-	wishes []wish // Sorted by program.
+	wishes []wish // Sorted by program, and then by spare.
 	// program is what Changes last returned, if present is set.
 	program string
 	present bool
 }
 
 type wish struct {
-	program string
-	part    bool
-	owners  int
+	program     string
+	part, spare bool
+	owners      int
+}
+
+func (w wish) compare(f Flow) int {
+	switch {
+	case w.program != f.program:
+		return strings.Compare(w.program, f.program)
+	case w.spare == f.spare:
+		return 0
+	case w.spare:
+		return +1
+	}
+	return -1
 }
 
 // Change is a difference between two states of a bridge's flows.
@@ -44,7 +57,7 @@ func (s *Set[Owner]) Replace(owner Owner, flows []Flow) {
 		return
 	}
 	if s.owned == nil {
-		s.owned, s.entries = map[Owner][]Flow{}, map[key]*entry{}
+		s.owned, s.entries, s.clashes = map[Owner][]Flow{}, map[key]*entry{}, map[key]struct{}{}
 	}
 	for _, f := range flows {
 		s.tally(f, +1)
@@ -65,10 +78,10 @@ func (s *Set[Owner]) tally(f Flow, by int) {
 		e = &entry{}
 		s.entries[f.key] = e
 	}
-	i, found := slices.BinarySearchFunc(e.wishes, f.program, func(w wish, p string) int { return strings.Compare(w.program, p) })
+	i, found := slices.BinarySearchFunc(e.wishes, f, wish.compare)
 	switch {
 	case !found:
-		e.wishes = slices.Insert(e.wishes, i, wish{f.program, f.part, by})
+		e.wishes = slices.Insert(e.wishes, i, wish{f.program, f.part, f.spare, by})
 	case e.wishes[i].owners+by == 0:
 		e.wishes = slices.Delete(e.wishes, i, i+1)
 	default:
@@ -81,17 +94,29 @@ func (s *Set[Owner]) tally(f Flow, by int) {
 	s.dirty[f.key] = struct{}{}
 }
 
-// merge returns the instructions that satisfy every wish.
+// merge returns the instructions that satisfy every wish, apart from the spares that give way.
 func (e *entry) merge() (program string, ok bool) {
 	if len(e.wishes) == 1 && !e.wishes[0].part {
 		return e.wishes[0].program, true
 	}
-	var actions []byte
+	var (
+		actions        []byte
+		last           string
+		wholes, others int
+	)
 	for _, w := range e.wishes {
-		if !w.part {
-			return "", false
+		switch {
+		case w.part && w.program != last:
+			actions, last = append(actions, w.program...), w.program
+		case !w.part && !w.spare:
+			program, wholes = w.program, wholes+1
 		}
-		actions = append(actions, w.program...)
+		if !w.spare {
+			others++
+		}
+	}
+	if wholes > 0 {
+		return program, others == 1
 	}
 	return apply(actions), len(e.wishes) > 0
 }
@@ -115,14 +140,27 @@ func (s *Set[Owner]) Changes() Change {
 			s.count--
 		}
 		e.program, e.present = program, ok
+		delete(s.clashes, k)
 		if len(e.wishes) == 0 {
 			delete(s.entries, k)
 		} else if !ok {
+			s.clashes[k] = struct{}{}
 			c.Clashes = append(c.Clashes, Flow{key: k})
 		}
 	}
 	s.dirty = nil
 	return c
+}
+
+// Pending returns at most how many flows the next call to Changes will return.
+func (s *Set[Owner]) Pending() int { return len(s.dirty) }
+
+// Clashes returns all flows that are left out, as of the last call to Changes.
+func (s *Set[Owner]) Clashes() (all []Flow) {
+	for k := range s.clashes {
+		all = append(all, Flow{key: k})
+	}
+	return all
 }
 
 // All returns the flows as of the last call to Changes.

@@ -24,7 +24,7 @@ const window = 50
 type Bridge struct {
 	// Socket is the path of the management socket, such as /run/openvswitch/br-int.mgmt.
 	Socket string
-	// Timeout bounds each request. The default is a minute.
+	// Timeout bounds how long a request may go without progress. The default is a minute.
 	Timeout time.Duration
 	// Probe is the interval at which the connection is tested. Three of silence end it. Zero means never.
 	Probe time.Duration
@@ -183,12 +183,13 @@ func (s *Switch) FlushZones(zones []uint16) error {
 	if len(zones) == 0 {
 		return nil
 	}
+	// One flush can take seconds, so each has a reply that shows that the switch is at work.
 	var messages []openflow.Message
 	for _, zone := range zones {
-		messages = append(messages, openflow.FlushZone(zone))
+		messages = append(messages, openflow.FlushZone(zone), openflow.Barrier())
 	}
 	// A datapath without connection tracking refuses, and has nothing to forget.
-	_, err := s.conn.Exchange(append(messages, openflow.Barrier())...)
+	_, err := s.conn.Exchange(messages...)
 	return err
 }
 

@@ -123,8 +123,8 @@ func actionText(kind uint64, c *openflow.Cursor) string {
 func extensionText(subtype uint64, c *openflow.Cursor) string {
 	switch subtype {
 	case nxMove:
-		c.Take(6)
-		return fmt.Sprintf("move:%s[]->%s[]", fieldName(c.Uint(4)), fieldName(c.Uint(4)))
+		count, from, to := c.Uint(2), c.Uint(2), c.Uint(2)
+		return "move:" + bitsText(c.Uint(4), from, count) + "->" + bitsText(c.Uint(4), to, count)
 	case nxLoad:
 		bits, name := c.Uint(2), fieldName(c.Uint(4))
 		return fmt.Sprintf("load:%#x->%s[%d..%d]", c.Uint(8), name, bits>>6, bits>>6+bits&63)
@@ -156,6 +156,14 @@ func extensionText(subtype uint64, c *openflow.Cursor) string {
 		return learnText(c)
 	}
 	return "unknown"
+}
+
+// bitsText names some bits of the field that has a header.
+func bitsText(header, offset, count uint64) string {
+	if count == 8*(header&0xff) {
+		return fieldName(header) + "[]"
+	}
+	return fmt.Sprintf("%s[%d..%d]", fieldName(header), offset, offset+count-1)
 }
 
 func learnText(c *openflow.Cursor) string {

@@ -29,10 +29,12 @@ func (c Config) features() feature.Options {
 		Bridge:    bridge.Options{DatapathType: c.DatapathType, MACTableSize: c.MACTableSize, Claim: stored.Claim(c.ControlPlane, c.Host)},
 		L2:        l2.Options{FilterMulticast: c.Firewall.FilterMulticast, Takeover: c.Takeover},
 		Antispoof: antispoof.Options{Exempt: exempt},
-		Firewall:  firewall.Options{Disabled: c.Firewall.Disabled, Exempt: exempt, FilterMulticast: c.Firewall.FilterMulticast},
-		Provider:  provider.Options{Mappings: c.BridgeMappings},
-		Trunk:     trunk.Options{Bridges: c.TrunkBridges},
-		QoS:       qos.Options{Enabled: c.QoS, Userspace: c.datapath().IsUserspace()},
+		Firewall: firewall.Options{
+			Disabled: c.Firewall.Disabled, Exempt: exempt, FilterMulticast: c.Firewall.FilterMulticast, FlowsPerPort: c.Limits.FlowsPerPort,
+		},
+		Provider: provider.Options{Mappings: c.BridgeMappings},
+		Trunk:    trunk.Options{Bridges: c.TrunkBridges},
+		QoS:      qos.Options{Enabled: c.QoS, Userspace: c.datapath().IsUserspace()},
 		IGMP: igmp.Options{
 			Snooping: c.IGMP.Snooping, Flood: c.IGMP.Flood, FloodReports: c.IGMP.FloodReports, FloodUnregistered: c.IGMP.FloodUnregistered,
 		},
@@ -41,6 +43,7 @@ func (c Config) features() feature.Options {
 		Limits: limits.Options{FragmentPool: c.hasFragmentPool()},
 	}
 	if c.underNeutron() {
+		o.Doubt.PartialSubnets = true
 		o.Bridge.Controller, o.Firewall.Inherits = true, hybrid.IsDevice
 	}
 	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = c.Firewall.LikeIPTables, c.Firewall.LikeIPTables

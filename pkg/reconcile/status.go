@@ -17,11 +17,15 @@ import (
 type Status struct {
 	// Synced says that every bridge has been brought up to date since the start.
 	Synced bool `json:"synced"`
-	// Awaited names the data without which the flows found at the start stay as they are.
+	// Awaited names the data without which flows that were found at the start stay as they are.
 	Awaited        []string       `json:"awaited"`
 	OVSDBConnected bool           `json:"ovsdb_connected"`
 	OVSVersion     string         `json:"ovs_version"`
 	Bridges        []BridgeStatus `json:"bridges"`
+	// Backlog is about how many rules, members and other flows wait for their turn to be written.
+	Backlog int `json:"backlog"`
+	// LeftOut counts the things, such as ports and rules, with a flow that the switch refused or that records disagree on.
+	LeftOut int `json:"left_out"`
 	// Ports counts the ports by state.
 	Ports      map[transport.State]int `json:"ports"`
 	LocalVLANs int                     `json:"local_vlans"`
@@ -108,7 +112,7 @@ func (a *Agent) status() Status {
 	d, h := a.driver, a.host
 	counts, requests := d.Counts(), d.PacketCounts(dhcp.Table)
 	s := Status{
-		Synced: d.InSync(), Awaited: d.Awaited(),
+		Synced: d.InSync(), Awaited: d.Awaited(), Backlog: d.Backlog(), LeftOut: d.LeftOut(),
 		OVSDBConnected: d.DatabaseConnected(), OVSVersion: h.System.Peek()[struct{}{}].Version,
 		Ports:      map[transport.State]int{transport.Up: 0, transport.Waiting: 0, transport.Down: 0, transport.Failed: 0},
 		LocalVLANs: h.VLANs.Len(), Meters: h.Meters.Len(), Guard: a.guard.state,

@@ -2,18 +2,13 @@ package firewall_test
 
 import (
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
-	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
@@ -154,22 +149,9 @@ func TestUnrelatedEditsLoseAndLeakNothing(t *testing.T) {
 	finish()
 }
 
-// collidingGroups returns two ids that want the same conjunction id.
-func collidingGroups() (string, string) {
-	seen := map[pipeline.Key]string{}
-	for i := 0; ; i++ {
-		id := fmt.Sprint("g", i)
-		slot := pipeline.KeyOf("group", id) % math.MaxUint32
-		if other, ok := seen[slot]; ok {
-			return other, id
-		}
-		seen[slot] = id
-	}
-}
-
 func TestARestartChangesNoVerdict(t *testing.T) {
 	t.Parallel()
-	first, second := collidingGroups()
+	const first, second = "first", "second"
 	s := newSite(t, cloudtest.Options{}, group("a", allOut), group("b", allOut),
 		group(first, ingress("remote_group: a")), group(second, ingress("remote_group: b")),
 		port(1, "h1", in(first)), port(2, "h1"), port(3, "h1", in("a")), port(4, "h1", in("b")))
@@ -180,21 +162,13 @@ func TestARestartChangesNoVerdict(t *testing.T) {
 	finish := s.watch(
 		map[int][]lab.Probe{4: {s.udpTo(2, ipv4Of, 5000), s.udpTo(2, ipv6Of, 5001)}},
 		map[int][]lab.Probe{3: {s.udpTo(2, ipv4Of, 5002)}, 4: {s.udpTo(1, ipv6Of, 5003)}})
-	conjunctions := func() []string {
-		return slices.DeleteFunc(h.DumpFlows("br-int"), func(f string) bool { return !strings.Contains(f, "conj_id") })
-	}
 
-	// Without the first group, the next run gives the second the number that meant the first.
-	before := conjunctions()
+	// One run starts without the first group, and the next with it.
 	h.StopAgent()
 	s.store(port(1, "h1"))
 	h.StartAgent()
 	s.waitBooted()
-	after := conjunctions()
 	s.enforce(port(1, "h1", in(first)))
-	if diff := cmp.Diff(before, conjunctions()); diff != "" || len(after) >= len(before) {
-		t.Errorf("the two groups did not exchange their numbers:\n%s", diff)
-	}
 	h.KillAgent()
 	h.StartAgent()
 	s.waitBooted()

@@ -5,18 +5,16 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
-	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
 
 func TestThousandsOfGroupsCanShareARuleAndAnAddress(t *testing.T) {
 	t.Parallel()
-	const groupsPerPort, firstPort = 64, 10
+	const count, groupsPerPort, firstPort = 4200, 64, 10
 	rule := "{direction: ingress, protocol: udp, port_range_min: 53, remote_address_group: shared}"
 	resources := []string{"address_groups: [{id: shared, addresses: 10.0.0.2}]", port(2, "h1", unsecured), port(3, "h1", unsecured)}
 	var groups []string
-	for i := range firewall.MaxGroups {
+	for i := range count {
 		groups = append(groups, fmt.Sprint("g", i))
 		resources = append(resources, group(groups[i], rule))
 	}
@@ -37,12 +35,7 @@ func TestThousandsOfGroupsCanShareARuleAndAnAddress(t *testing.T) {
 	check(last)
 
 	s.store(group("extra", rule), port(4, "h1", in("extra")))
-	s.vm(4)
-	s.WaitState("p4", transport.Failed, "security group extra: this host already has 4000 groups")
-	check(last)
-
-	// The failed port comes up by itself once there is room.
-	s.store(port(firstPort, "h1"))
 	s.boot(4)
 	check(4)
+	check(last)
 }

@@ -1,6 +1,7 @@
 package drivetest
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -8,10 +9,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	gocmp "github.com/google/go-cmp/cmp"
 
+	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // UpdateVariable names the environment variable that makes tests rewrite their golden and generated files.
@@ -20,7 +24,7 @@ const UpdateVariable = "UPDATE"
 // Golden compares the flows of each testdata/NAME.yaml with testdata/NAME.flows. That file lists what differs from a
 // host with no settings and no ports: "+" before a flow that is added, and "-" before one that is not there. It also
 // checks what no update of a golden file can change: that the flows keep to their tables' declarations, and that a
-// restart writes nothing.
+// restart writes nothing, whatever data it lacks.
 func Golden(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/*.yaml")
 	if len(paths) == 0 {
@@ -41,7 +45,36 @@ func Golden(t *testing.T) {
 			if len(h.Writes) > 0 {
 				t.Errorf("a restart wrote %v", h.Writes)
 			}
+			h.wantRetained()
 		})
+	}
+}
+
+// wantRetained restarts the agent without the data of each scope in turn, and then of all. It fails the test if that
+// changes a flow.
+func (h *Host) wantRetained() {
+	h.t.Helper()
+	// The answer about this device's port shows the agent that the control plane is there.
+	h.Plug(Device("unbound", 9999))
+	scopes := slices.DeleteFunc(slices.Collect(maps.Keys(h.watches)), func(s transport.Scope) bool { return s.ID == "unbound" })
+	for _, silent := range append(slices.Collect(slices.Chunk(scopes, 1)), scopes) {
+		before := h.Lines()
+		h.Stop()
+		for _, scope := range silent {
+			h.Silence(scope)
+		}
+		h.Start()
+		h.Wait(time.Minute)
+		state, during := h.BridgeStatus("br-int").State, h.Lines()
+		if lost := difference("-", before, during) + difference("+", during, before); state != drive.InSync || lost != "" {
+			h.t.Errorf("without %v br-int is %s, and changed:\n%s", silent, state, lost)
+		}
+		for _, scope := range silent {
+			h.Answer(scope)
+		}
+		if !h.InSync() || !slices.Equal(before, h.Lines()) {
+			h.t.Errorf("once %v is known, in sync: %t; changed:\n%s", silent, h.InSync(), gocmp.Diff(before, h.Lines()))
+		}
 	}
 }
 

@@ -99,7 +99,9 @@ func (s Settings) options() feature.Options {
 		Bridge:    bridge.Options{DatapathType: "system", Claim: stored.Claim("test", "h1")},
 		L2:        l2.Options{FilterMulticast: s.FilterMulticast},
 		Antispoof: antispoof.Options{Exempt: s.Ethertypes},
-		Firewall:  firewall.Options{Disabled: s.NoFirewall, Exempt: s.Ethertypes, FilterMulticast: s.FilterMulticast},
+		Firewall: firewall.Options{
+			Disabled: s.NoFirewall, Exempt: s.Ethertypes, FilterMulticast: s.FilterMulticast, FlowsPerPort: s.FlowsPerPort,
+		},
 		Tunnel: tunnel.Options{
 			Bridge: "br-tun", PatchToTunnel: "patch-tun", PatchToIntegration: "patch-int",
 			Types: s.Tunnels, LocalIP: s.LocalIP, VXLANPort: tunnel.DefaultVXLANPort, ARPResponder: s.ARPResponder,

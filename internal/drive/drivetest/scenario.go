@@ -51,6 +51,7 @@ type Settings struct {
 	QoS             bool
 	DHCPv6          bool
 	LikeIPTables    bool
+	FlowsPerPort    int
 }
 
 // ParseScenario reads a scenario from YAML.

@@ -9,6 +9,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 )
@@ -36,10 +37,7 @@ func Register(h *wish.Host, o Options) {
 			Table: pipeline.Entry, Name: "Entry", Does: "Leads into the pipeline, above the priorities of Neutron's agent",
 			Default: pipeline.NoDefault(), Next: []pipeline.Table{pipeline.Classify}, Dropped: pipeline.NotEntered,
 		},
-		pipeline.Declaration{
-			Table: pipeline.Registry, Name: "Registry", Does: "Sees no packet; records the local VLAN and queue numbers in use",
-			Default: pipeline.NoDefault(),
-		})
+	)
 	h.Hooks.SwitchKnown = append(h.Hooks.SwitchKnown, func() {
 		h.Integration.Owner = h.Graph.Start("bridge", h.Integration.Name, f.reconcileIntegration)
 		for _, side := range h.Sides {
@@ -79,6 +77,7 @@ func (f *feature) reconcileSide(v *wish.View, b *wish.Bridge) {
 func (f *feature) ensure(v *wish.View, b *wish.Bridge) (monitor.Bridge, bool) {
 	const openFlow14 = "OpenFlow14"
 	b.Install(v, slices.Concat(b.Layout.Defaults(), b.Fixed)...)
+	b.Install(v, stored.Layout())
 	row, exists := f.BridgeRows.Get(v, b.Name)
 	if !exists {
 		if b.Role != pipeline.PhysicalRole { // Those are the operator's to make.

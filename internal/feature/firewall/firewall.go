@@ -1,16 +1,16 @@
 // Package firewall enforces security groups.
 //
-//	addresses of port --> profile --> group --> address set --> each member
+//	addresses of port --> profile --> group --+--> each rule
+//	                                          +--> address set --> each member
 //
 // A profile is a set of groups. Ports with the same groups share one, and all of its flows.
 package firewall
 
 import (
-	"math"
-
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -24,6 +24,8 @@ type Options struct {
 	LikeIPTables bool
 	// Inherits, if set, says which devices may have Inherited connections.
 	Inherits func(device string) bool
+	// FlowsPerPort is how many flows one port's groups may cost, or zero for any number.
+	FlowsPerPort int
 }
 
 // Feature is the registered feature.
@@ -33,21 +35,32 @@ type Feature struct {
 	// Inherited has, by device, the connections that began under iptables.
 	Inherited *graph.Table[string, []Connection]
 
-	conjunctions *wish.Pool
-	profiles     *graph.Derived[profileKey, profile]
-	groups       *graph.Derived[string, group]
-	sets         *graph.Derived[addressSet, bool]
-	formers      *graph.Derived[string, formerProfile]
-	reports      *graph.Derived[string, struct{}]
+	profiles   *graph.Derived[profileKey, profile]
+	prices     *graph.Derived[profileKey, price]
+	plans      *graph.Derived[string, *plan]
+	groups     *graph.Derived[string, group]
+	services   *graph.Derived[groupService, struct{}]
+	sets       *graph.Derived[addressSet, members]
+	departures *graph.Derived[departure, patience]
+	formers    *graph.Derived[string, formerProfiles]
+	revisions  *graph.Derived[string, uint64]
+	reports    *graph.Derived[string, struct{}]
+	// affordable has the keys of the groups and sets that a profile within the budget needs.
+	affordable *graph.Offers[pipeline.Key, struct{}]
 }
 
 // Register adds the feature to h.
 func Register(h *wish.Host, o Options) *Feature {
-	f := &Feature{Host: h, options: o, conjunctions: h.NewPool(0, 1, math.MaxUint32, MaxGroups)}
+	f := &Feature{Host: h, options: o, affordable: graph.NewOffers[pipeline.Key, struct{}](h.Graph)}
 	f.profiles = graph.NewDerived(h.Graph, "ports in security groups", f.reconcileProfile)
+	f.prices = graph.NewDerived(h.Graph, "cost of security groups", f.reconcilePrice)
+	f.plans = graph.NewDerived(h.Graph, "record of security group", f.reconcilePlan)
+	f.services = graph.NewDerived(h.Graph, "port range of security group", f.reconcileService)
+	f.departures = graph.NewDerived(h.Graph, "departure of port", f.reconcileDeparture)
 	f.groups = graph.NewDerived(h.Graph, "security group", f.reconcileGroup)
 	f.sets = graph.NewDerived(h.Graph, "rules naming", f.reconcileSet)
 	f.formers = graph.NewDerived(h.Graph, "former groups of port", f.reconcileFormer)
+	f.revisions = graph.NewDerived(h.Graph, "revision of security group", f.reconcileRevision)
 	f.reports = graph.NewDerived(h.Graph, "status of security group", f.reconcileReport)
 
 	h.Integration.Layout.Declare(tables()...)
@@ -59,6 +72,7 @@ func Register(h *wish.Host, o Options) *Feature {
 		h.Hooks.Wired = append(h.Hooks.Wired, f.inherit)
 	}
 	h.Hooks.Admit = append(h.Hooks.Admit, f.admit)
+	h.Hooks.Prepare = append(h.Hooks.Prepare, f.prepare)
 	h.Hooks.Serve = append(h.Hooks.Serve, f.serve)
 	h.Hooks.Wired = append(h.Hooks.Wired, func(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {
 		if open && p.Wire.Filtered {
@@ -68,67 +82,31 @@ func Register(h *wish.Host, o Options) *Feature {
 	return f
 }
 
-// admit puts a port with port security in its profile.
-func (f *Feature) admit(v *wish.View, p *wish.Port) wish.Condition {
-	if !p.Record.PortSecurity || f.options.Disabled {
-		return wish.Up()
+// prepare returns a filtered port's own flows, once its conntrack zone is clean.
+func (f *Feature) prepare(v *wish.View, p wish.Port) ([]flows.Flow, wish.Condition) {
+	switch {
+	case !p.Wire.Filtered:
+		return nil, wish.Up()
+	case f.UncleanZones.At(v, p.Wire.VLAN):
+		return nil, wish.Waiting("the switch to forget the connections of its local VLAN's last network")
 	}
-	key := profileOf(p.Record.Groups)
-	profile := f.profiles.Get(v, key)
-	p.Wire.Filtered, p.Wire.Profile, p.Wire.Stateless = true, key.hash(), profile.stateless
-	return profile.Condition
-}
-
-// serve names a port's groups for its status. Their revisions are reported once for all their ports, so that editing
-// a rule does not report every port again.
-func (f *Feature) serve(v *wish.View, p wish.Port) wish.Service {
-	s := wish.Service{Condition: wish.Up()}
-	f.formers.Keep(v, p.Record.ID)
-	if p.Wire.Filtered {
-		for _, id := range profileOf(p.Record.Groups).groups() {
-			f.reports.Keep(v, id)
-			s.Uses = append(s.Uses, wish.Version(transport.GroupScope, id, 0))
-		}
-	}
-	return s
-}
-
-func (f *Feature) reconcileReport(v *wish.View, id string, _ struct{}) struct{} {
-	f.GroupReports.Offer(v, id, f.groups.Keep(v, id).record.Revision)
-	return struct{}{}
-}
-
-// formerProfile is a port's profile and the one that it has just left. Each is nil if there is none.
-type formerProfile struct{ now, before *profileKey }
-
-// reconcileFormer keeps the flows of a port's last profile for a moment. Packets that the datapath sent into conntrack
-// before the change come out with that profile, and would be dropped without them.
-func (f *Feature) reconcileFormer(v *wish.View, id string, last formerProfile) formerProfile {
-	result := formerProfile{before: last.before}
-	if p := f.Prepared.Keep(v, id); p.Wire.Filtered {
-		result.now = new(profileOf(p.Record.Groups))
-	}
-	if last.now != nil && (result.now == nil || *result.now != *last.now) {
-		result.before = last.now
-		v.Remind()
-	} else if v.Reminded() {
-		result.before = nil
-	}
-	if result.before != nil {
-		f.profiles.Keep(v, *result.before)
-	}
-	return result
+	return checkFlows(p.Wire), wish.Up()
 }
 
 // RulesOf returns the rules of a group that are in force.
-func (f *Feature) RulesOf(group string) []transport.Rule { return f.groups.Peek(group).record.Rules }
+func (f *Feature) RulesOf(group string) []transport.Rule {
+	if p := f.groups.Peek(group).plan; p != nil {
+		return p.record.Rules
+	}
+	return nil
+}
 
-// Groups returns the groups that are in force, by the conjunction id under which the switch shows them.
-func (f *Feature) Groups() map[uint32]transport.Group {
-	all := map[uint32]transport.Group{}
-	for _, g := range f.groups.All() {
+// Groups returns the groups that are in force, by the key under which the switch shows them.
+func (f *Feature) Groups() map[pipeline.Key]transport.Group {
+	all := map[pipeline.Key]transport.Group{}
+	for id, g := range f.groups.All() {
 		if g.IsUp() {
-			all[g.conjunction] = g.record
+			all[groupKey(id)] = g.plan.record
 		}
 	}
 	return all

@@ -10,22 +10,6 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// Bits of ct_state, and the mark that Neutron's agent also gives a connection whose rule has gone.
-const (
-	ctNew         = 0x01
-	ctEstablished = 0x02
-	ctRelated     = 0x04
-	ctReply       = 0x08
-	ctInvalid     = 0x10
-	ctTracked     = 0x20
-
-	markDenied = 1
-)
-
-func connection(state uint64) flows.Match {
-	return flows.Masked(flows.CTState, state|ctTracked, state|ctTracked)
-}
-
 // alwaysReceived lists what reaches a filtered port without a rule.
 func alwaysReceived(o Options) []match.Packet {
 	return slices.Concat(o.Exempt.Packets(), match.DHCPReplies(), []match.Packet{
@@ -35,7 +19,7 @@ func alwaysReceived(o Options) []match.Packet {
 }
 
 func fixedFlows(o Options) []flows.Flow {
-	always, denied := pipeline.Always(), flows.Eq(flows.CTMark, markDenied)
+	always := pipeline.Always()
 	out, in := sideOf(transport.Egress), sideOf(transport.Ingress)
 	servers := append(match.DHCPReplies(), match.ICMPv6(match.RouterAdvert))
 	discovery := []match.Packet{match.ICMPv6(match.MLDQuery), match.ICMPv6(match.RouterSolicit), match.ICMPv6(match.NeighbourSolicit)}
@@ -48,16 +32,11 @@ func fixedFlows(o Options) []flows.Flow {
 			in.start.Flow(pipeline.High, pipeline.Filtered.Off()).Do(in.accepted.Goto()),
 			in.verdict.Flow(pipeline.Highest, flows.Masked(pipeline.RegFlags, floodAllowed, floodAllowed)).Do(pipeline.Flood.Run()),
 		},
-		out.fixed(), in.fixed(), out.resuming(in), in.resuming(out),
+		out.fixed(), in.fixed(), out.resuming(in), in.resuming(out), connectionFlows(),
 	)
 	for _, f := range match.Families() {
-		tracked := match.Packet{f.Is(), pipeline.Tracked.On()}
-		// Committing only here, past both filters of a local pair, keeps a port from answering what it was denied.
-		// Clearing the mark lets a connection resume when its rule is back.
-		all = append(all,
-			in.start.Flow(pipeline.Low+1, tracked...).Do(in.state.Goto()),
-			pipeline.Commit.Flow(pipeline.Normal, tracked.And(connection(ctNew))...).Do(flows.Commit(pipeline.RegVLAN, 0)),
-			pipeline.Commit.Flow(pipeline.Low, tracked.And(denied)...).Do(flows.Commit(pipeline.RegVLAN, 0)))
+		// A local sender's lookup serves the receiver too.
+		all = append(all, in.start.Flow(pipeline.Low+1, f.Is(), pipeline.Tracked.On()).Do(in.state.Goto()))
 	}
 	if !o.FilterMulticast {
 		return all
@@ -113,6 +92,7 @@ func (s side) fixed() []flows.Flow {
 		[]flows.Flow{
 			s.state.Flow(pipeline.Highest, connection(ctInvalid)),
 			s.members.Flow(pipeline.Highest, pipeline.Allowed.On()),
+			s.rules.Flow(pipeline.Highest, pipeline.Allowed.On()),
 			s.verdict.Flow(pipeline.High, pipeline.Allowed.On()).Do(s.accepted.Goto()),
 		})
 	// Conntrack calls every MLD report invalid, so these are left to the rules alone.
@@ -128,7 +108,7 @@ func (s side) fixed() []flows.Flow {
 		all = append(all,
 			s.start.Flow(pipeline.Low+2, f.Is(), pipeline.Stateless.On()).Do(s.profile.Goto()),
 			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.BeforeTracking.Run(), pipeline.Tracked.Raise(), flows.Track(pipeline.RegVLAN, uint8(s.state))),
-			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(flows.Commit(pipeline.RegVLAN, markDenied)))
+			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(commit(markDenied)))
 	}
 	return all
 }

@@ -2,124 +2,188 @@ package firewall
 
 import (
 	"slices"
-	"strings"
 
+	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
-	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/events"
 )
 
-// profileKey is a sorted set of group ids.
-type profileKey string
+// Rules and members are written a few at a time, behind every plug. No state on the way may allow what neither the old
+// nor the new records do, so:
+//
+//   - a group gains no rule while one of its sets is losing members, and a set gains no member while a group that names
+//     it is losing rules;
+//   - a port joins no group while that, or one of its sets, is losing anything;
+//   - while a port or a group waits in its old version for something that the new one names, what it is leaving gains
+//     nothing.
 
-const groupSeparator = "\x00"
+func groupKey(id string) pipeline.Key { return pipeline.KeyOf("group", id) }
 
-func profileOf(groups []string) profileKey {
-	return profileKey(strings.Join(slices.Compact(slices.Sorted(slices.Values(groups))), groupSeparator))
-}
-
-func (k profileKey) groups() []string {
-	return strings.FieldsFunc(string(k), func(r rune) bool { return string(r) == groupSeparator })
-}
-
-func (k profileKey) String() string     { return "[" + strings.Join(k.groups(), ", ") + "]" }
-func (k profileKey) hash() pipeline.Key { return pipeline.KeyOf("profile", string(k)) }
-
-// profile leaves out the groups' revisions, so that editing a rule does not run every port again.
-type profile struct {
-	wish.Condition
-	stateless bool
-}
-
-func (f *Feature) reconcileProfile(v *wish.View, k profileKey, _ profile) profile {
-	var (
-		ids       []uint32
-		sets      []addressSet
-		stateless []string
-		state     = wish.Up()
-	)
-	for _, id := range k.groups() {
-		g := f.groups.Get(v, id)
-		state, ids, sets = wish.Worst(state, g.Condition), append(ids, g.conjunction), append(sets, g.sets...)
-		if g.record.Stateless {
-			stateless = append(stateless, id)
-		}
-	}
-	switch {
-	case !state.IsUp():
-		return profile{Condition: state}
-	case len(stateless) > 0 && len(stateless) < len(ids):
-		return profile{Condition: wish.Failed("security group %s is stateless, and others of the port are not", stateless[0])}
-	}
-	wanted, err := profileFlows(k.hash(), ids, sets)
-	if err != nil {
-		return profile{Condition: wish.Failed("security groups %s: %v", k, err)}
-	}
-	f.Integration.Install(v, wanted...)
-	return profile{Condition: wish.Up(), stateless: len(stateless) > 0}
-}
-
+// group is a security group on the switch.
 type group struct {
+	// Condition is Up once its rules and their members have their flows.
 	wish.Condition
-	// record is the version in force.
-	record      transport.Group
-	conjunction uint32
-	sets        []addressSet
+	// plan is the version in force, or nil if there can be none.
+	plan *plan
+	// served says that it has been Up, so that ports may depend on plan.
+	served bool
+	// leaving says that plan has rules which the latest version has not.
+	leaving  bool
+	patience patience
+
+	rules *graph.Table[rule, plannedRule]
+	// lanes has that of its rules, and then those of its sets.
+	lanes []*graph.Lane
 }
 
 func (f *Feature) reconcileGroup(v *wish.View, id string, last group) group {
-	record, found := wish.Lookup[transport.Group](v, f.Host, transport.GroupScope, id)
+	latest := f.plans.Get(v, id)
+	if !latest.IsUp() {
+		return group{Condition: latest.Condition}
+	}
+	key := groupKey(id)
+	affordable := f.isAffordable(v, key)
+	g := group{Condition: wish.Up(), plan: latest, served: last.served, rules: last.rules}
+	if last.served {
+		g.plan, g.patience, g.Condition = f.choosePlan(v, last, latest, affordable)
+		g.leaving = g.plan != latest && g.plan.within(latest) != g.plan
+	}
+	if g.rules == nil {
+		g.rules = graph.NewTable[rule, plannedRule](f.Graph)
+	}
+	if g.plan != last.plan {
+		g.rules.Apply(events.Delta[rule, plannedRule]{Snapshot: true, Put: g.plan.rules})
+	}
+	lane := g.rules.Gradually(v, "security group "+id+":", func(v *wish.View, r plannedRule) {
+		if r.conjoined {
+			f.services.Get(v, groupService{id, r.service})
+		}
+		f.Integration.Install(v, ruleFlows(key, r)...)
+	}).Essential()
+	g.lanes = []*graph.Lane{lane}
+	for _, set := range g.plan.sets {
+		if set.isNone() {
+			continue
+		}
+		m := f.sets.Get(v, set)
+		if g.Condition = wish.Worst(g.Condition, m.Condition); m.lane != nil {
+			g.lanes = append(g.lanes, m.lane)
+		}
+		if affordable {
+			f.afford(v, set.key())
+		}
+	}
+	if !affordable {
+		lane.Pause(v)
+	}
+	removeBeforeAdding(v, lane, g.lanes[1:])
+	if !lane.Filled(v) {
+		g.Condition = wish.Worst(g.Condition, wish.Writing("security group "+id))
+	}
+	if g.IsUp() {
+		g.served = true
+		f.Integration.Define(v, key)
+	}
+	return g
+}
+
+// removeBeforeAdding holds back the additions of a group's rules and of its sets, each while the other has removals.
+func removeBeforeAdding(v *wish.View, rules *graph.Lane, sets []*graph.Lane) {
+	if rules.Adding(v) && anyRemoving(v, sets) {
+		rules.Pause(v)
+	}
+	if rules.Removing(v) {
+		for _, set := range sets {
+			set.Pause(v)
+		}
+	}
+}
+
+func anyRemoving(v *wish.View, lanes []*graph.Lane) bool {
+	return slices.ContainsFunc(lanes, func(l *graph.Lane) bool { return l.Removing(v) })
+}
+
+// choosePlan returns the version of a working group to put in force, and a note if that is not going to be the latest
+// soon. Rules whose members are missing would drop what they are meant to allow, so the last version stays until the
+// sets that are new to the group are ready.
+func (f *Feature) choosePlan(v *wish.View, last group, latest *plan, affordable bool) (*plan, patience, wish.Condition) {
+	ready := wish.Up()
+	for _, set := range latest.sets {
+		switch {
+		case set.isNone() || last.plan.names(set):
+		case !affordable:
+			return last.plan.within(latest), exhausted, wish.Up() // Its ports have the note.
+		default:
+			ready = wish.Worst(ready, f.sets.Get(v, set).Condition)
+		}
+	}
+	remaining := latest
+	if !ready.IsUp() {
+		remaining = last.plan.within(latest)
+	}
 	switch {
-	case found == wish.Unknown:
-		return group{Condition: wish.Waiting("security group " + id)}
-	case found == wish.Absent:
-		return group{Condition: wish.Failed("security group %s does not exist", id)}
-	case record.Problem != "":
-		return group{Condition: wish.Unreadable("security group " + id + ": " + record.Problem)}
+	case ready.IsUp():
+		return latest, untried, ready
+	case ready.Unreadable:
+		return remaining, exhausted, wish.UpWithout("the new rules of security group " + latest.record.ID + " are " + ready.Reason)
+	case remaining == last.plan:
+		return remaining, last.patience, wish.Up()
 	}
-	sets, known := f.needSets(v, record)
-	if !known.IsUp() {
-		// Rules whose members are not known yet would drop what they are meant to allow.
-		if !last.IsUp() {
-			return group{Condition: known}
-		}
-		record = last.record
-		sets, _ = f.needSets(v, record)
+	if p := holdBack(v, last.lanes[1:], last.patience); p != exhausted {
+		return last.plan, p, wish.Up()
 	}
-	number := f.conjunctions.Take(v, pipeline.KeyOf("group", id))
-	if number == nil {
-		return group{Condition: wish.Failed("security group %s: this host already has %d groups", id, MaxGroups)}
-	}
-	wanted, err := groupFlows(number.Value, record.Rules)
-	if err != nil {
-		return group{Condition: wish.Failed("security group %s: %v", id, err)}
-	}
-	f.Integration.Install(v, wanted...)
-	return group{Condition: wish.Up(), record: record, conjunction: number.Value, sets: sets}
+	return remaining, exhausted, wish.Up()
 }
 
-// needSets returns the address sets that a group's rules name, and whether all their members are known.
-func (f *Feature) needSets(v *wish.View, g transport.Group) ([]addressSet, wish.Condition) {
-	var sets []addressSet
-	state := wish.Up()
-	for _, rule := range g.Rules {
-		if set, ok := setOf(rule); ok {
-			sets = append(sets, set)
-			if !f.sets.Get(v, set) {
-				state = wish.Waiting(set.scope.String())
-			}
+// patience is how long an owner in its old version has been holding back the additions of others.
+type patience uint8
+
+const (
+	untried patience = iota
+	tried
+	exhausted
+)
+
+// holdBack pauses lanes. If that keeps an addition waiting until a reminder, it stops, and the caller must give up
+// whatever depends on them.
+func holdBack(v *wish.View, lanes []*graph.Lane, last patience) patience {
+	if last == exhausted || last == tried && v.Reminded() {
+		return exhausted
+	}
+	for _, l := range lanes {
+		l.Pause(v)
+		if last == untried && l.Adding(v) {
+			v.Remind()
+			last = tried
 		}
 	}
-	return sets, state
+	return last
 }
 
-// reconcileSet gives each member its flow, and reports whether the members are known.
-func (f *Feature) reconcileSet(v *wish.View, set addressSet, _ bool) bool {
-	w := f.Scopes.Read(v, set.scope)
-	w.Records.ForEach(v, set.String()+":", func(v *wish.View, record transport.Record) {
-		if member, ok := record.(transport.Member); ok {
-			f.Integration.Install(v, memberFlows(set, member)...)
-		}
-	})
-	return w.Known
+// groupService is a conjunction.
+type groupService struct {
+	group string
+	service
+}
+
+func (s groupService) String() string { return s.group + ": " + rule{service: s.service}.String() }
+
+func (f *Feature) reconcileService(v *wish.View, s groupService, _ struct{}) struct{} {
+	f.Integration.Install(v, serviceFlows(groupKey(s.group), s.service)...)
+	return struct{}{}
+}
+
+// reconcileRevision returns the latest revision of a group whose rules have all been written.
+func (f *Feature) reconcileRevision(v *wish.View, id string, last uint64) uint64 {
+	if g := f.groups.Keep(v, id); g.IsUp() && !g.lanes[0].Adding(v) && !g.lanes[0].Removing(v) {
+		return g.plan.record.Revision
+	}
+	return last
+}
+
+// reconcileReport has no result, so that a new revision does not run the ports that keep it.
+func (f *Feature) reconcileReport(v *wish.View, id string, _ struct{}) struct{} {
+	f.GroupReports.Offer(v, id, f.revisions.Keep(v, id))
+	return struct{}{}
 }

@@ -1,11 +1,10 @@
 package firewall
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
-	"slices"
+	"net/netip"
 
 	"github.com/ovsagentd/ovsagentd/internal/ipproto"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
@@ -14,177 +13,208 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// Limits that keep every flow within one OpenFlow message, and a packet within the switch's 4,096 resubmits.
-const (
-	// MaxGroups is the most security groups in use on one host.
-	MaxGroups = 4000
-	// MaxSets is the most remote groups and address groups that one port's rules may name in one direction.
-	MaxSets = 1000
-)
+// Every flow of a rule matches its group's key, so groups share nothing and need no numbers. A range of ports takes up
+// to 30 flows. Where that would be multiplied by many remotes, the range is a conjunction of two clauses: one of its
+// blocks of ports, and one of its remotes.
+const portClause, remoteClause, clauses = 1, 2, 2
 
-// A group is a conjunction of two clauses, so flows grow with profiles plus rules plus members:
-//
-//	profile clause: the port's set of groups, its profile, includes the group
-//	rule clause:    the packet is what one of the rules describes
-//
-// Members are outside the conjunction. A member's flow runs the rules with its set's key in RegSet, so it is the
-// same however many rules, groups and networks name the set.
-const (
-	profileClause = 1
-	ruleClause    = 2
-)
-
-// addressSet is the members of a group, as the rules of one direction consult them.
-type addressSet struct {
-	scope     transport.Scope
-	direction transport.Direction
+// rule is a transport.Rule as a comparable value.
+type rule struct {
+	service
+	remote
 }
 
-func (a addressSet) String() string { return a.scope.String() + " (" + string(a.direction) + ")" }
+// service is the kind of packet that a rule allows.
+type service struct {
+	protocol
+	portMin, portMax   uint16
+	icmpType, icmpCode optional
+}
 
-// key returns the value of RegSet while the set is consulted.
-func (a addressSet) key() pipeline.Key { return pipeline.KeyOf(a.scope.Kind.String(), a.scope.ID) }
+// protocol is a service without its ports. Its number is zero for any.
+type protocol struct {
+	egress, ipv6 bool
+	number       uint8
+}
 
-// setOf returns the address set that a rule names, if any.
-func setOf(r transport.Rule) (addressSet, bool) {
-	switch {
-	case r.RemoteGroup != "":
-		return addressSet{transport.Scope{Kind: transport.MembersScope, ID: r.RemoteGroup}, r.Direction}, true
-	case r.RemoteAddressGroup != "":
-		return addressSet{transport.Scope{Kind: transport.AddressGroupScope, ID: r.RemoteAddressGroup}, r.Direction}, true
+type optional struct {
+	value uint8
+	set   bool
+}
+
+func optionalOf(value *uint8) optional {
+	if value == nil {
+		return optional{}
 	}
-	return addressSet{}, false
+	return optional{*value, true}
 }
 
-// memberFlows returns the one flow of an address in a set.
-func memberFlows(set addressSet, m transport.Member) []flows.Flow {
-	if !m.Prefix.IsValid() {
+func (o optional) pointer() *uint8 {
+	if !o.set {
 		return nil
 	}
-	s, f := sideOf(set.direction), match.FamilyOf(m.Prefix.Addr())
-	from := match.Packet{set.key().In(pipeline.RegSet), f.Is(), flows.InPrefix(s.remote(f), m.Prefix)}
-	if !m.MAC.IsZero() {
-		from = from.And(flows.EqBytes(s.remoteMAC, m.MAC[:]))
-	}
-	return []flows.Flow{s.members.Flow(pipeline.Normal, from...).Do(s.rules.Run())}
+	return &o.value
 }
 
-// profileFlows returns the flows shared by all ports that are in exactly the groups with these conjunction ids, whose
-// rules name sets.
-func profileFlows(key pipeline.Key, groups []uint32, sets []addressSet) ([]flows.Flow, error) {
-	var all []flows.Flow
-	for _, direction := range []transport.Direction{transport.Egress, transport.Ingress} {
-		s := sideOf(direction)
-		var keys []pipeline.Key
-		for _, set := range sets {
-			if set.direction == direction {
-				keys = append(keys, set.key())
-			}
-		}
-		slices.Sort(keys)
-		if keys = slices.Compact(keys); len(keys) > MaxSets {
-			return nil, fmt.Errorf("its %s rules name %d remote groups, and the limit is %d", direction, len(keys), MaxSets)
-		}
-		steps := []flows.Action{pipeline.Allowed.Lower(), flows.Load(pipeline.RegSet, 0), s.rules.Run()}
-		for _, k := range keys {
-			steps = append(steps, k.Load(pipeline.RegSet), s.members.Run())
-		}
-		all = append(all, s.profile.Flow(pipeline.Normal, key.In(pipeline.RegProfile)).Do(append(steps, s.verdict.Goto())...))
-		for _, id := range groups {
-			all = append(all, s.rules.Flow(pipeline.Normal, key.In(pipeline.RegProfile)).Also(flows.Conjunction(id, profileClause, 2)))
-		}
-	}
-	return all, nil
+// remote is the other end that a rule allows. The zero value is any.
+type remote struct {
+	prefix netip.Prefix
+	set    transport.Scope
 }
 
-// groupFlows returns the flows of a group's rules under its conjunction id.
-func groupFlows(id uint32, rules []transport.Rule) ([]flows.Flow, error) {
-	var all []flows.Flow
-	for _, t := range []pipeline.Table{egressRules, ingressRules} {
-		all = append(all, t.Flow(pipeline.High, flows.Eq(flows.ConjID, uint64(id))).Do(pipeline.Allowed.Raise()))
+// ruleOf checks a rule.
+func ruleOf(r transport.Rule) (rule, error) {
+	s := service{
+		protocol{r.Direction == transport.Egress, r.IPv6, r.Protocol}, r.PortMin, r.PortMax, optionalOf(r.ICMPType), optionalOf(r.ICMPCode),
 	}
-	for i, r := range rules {
-		packets, err := compile(r)
-		if err != nil {
-			return nil, fmt.Errorf("rule %s: %w", cmp.Or(r.ID, fmt.Sprint(i+1)), err)
-		}
-		for _, p := range packets {
-			all = append(all, sideOf(r.Direction).rules.Flow(pipeline.Normal, p...).Also(flows.Conjunction(id, ruleClause, 2)))
-		}
-	}
-	return all, nil
-}
-
-// compile returns the packets that a rule allows.
-func compile(r transport.Rule) ([]match.Packet, error) {
-	f := match.IPv4()
-	if r.IPv6 {
-		f = match.IPv6()
-	}
-	base := match.Packet{f.Is()}
-	set, named := setOf(r)
-	switch {
+	_, hasPorts := s.portField()
+	switch ported := r.PortMin != 0 || r.PortMax != 0; {
 	case r.Direction != transport.Ingress && r.Direction != transport.Egress:
-		return nil, fmt.Errorf("unknown direction %q", r.Direction)
+		return rule{}, fmt.Errorf("unknown direction %q", r.Direction)
 	case r.RemotePrefix.IsValid() && r.RemotePrefix.Addr().Is4() == r.IPv6:
-		return nil, fmt.Errorf("prefix %s is not of the rule's ethertype", r.RemotePrefix)
-	case r.RemotePrefix.IsValid():
-		base = base.And(flows.InPrefix(sideOf(r.Direction).remote(f), r.RemotePrefix))
+		return rule{}, fmt.Errorf("prefix %s is not of the rule's ethertype", r.RemotePrefix)
+	case ported && !hasPorts:
+		return rule{}, fmt.Errorf("the switch cannot match ports of IP protocol %d", r.Protocol)
+	case r.PortMin > r.PortMax:
+		return rule{}, fmt.Errorf("port range %d to %d is empty", r.PortMin, r.PortMax)
+	case ported:
+		s.icmpType, s.icmpCode = optional{}, optional{}
+	case (s.icmpType.set || s.icmpCode.set) && r.Protocol != s.family().ICMP:
+		return rule{}, errors.New("an ICMP type or code needs the ICMP protocol of the rule's ethertype")
 	}
-	if named {
-		base = base.And(set.key().In(pipeline.RegSet))
+	set, _ := setOf(r)
+	result := rule{s, remote{set: set.scope}}
+	if r.RemotePrefix.Bits() > 0 {
+		result.prefix = r.RemotePrefix.Masked()
 	}
-	services, err := servicesOf(r, f)
-	if err != nil || r.Protocol == 0 {
-		return []match.Packet{base}, err
-	}
-	protocol := base.And(flows.Eq(flows.IPProto, uint64(r.Protocol)))
-	var all []match.Packet
-	for _, service := range services {
-		all = append(all, protocol.And(service...))
-	}
-	// Later fragments have no ports, and in IPv6 no protocol. They are useless without the first, which is judged.
-	later := match.LaterFragment()
-	if r.IPv6 {
-		all = append(all, base.And(later))
-	} else if r.PortMax != 0 || r.ICMPType != nil || r.ICMPCode != nil {
-		all = append(all, protocol.And(later))
-	}
-	return all, nil
+	return result, nil
 }
 
-// servicesOf returns the alternatives that a rule allows within its protocol.
-func servicesOf(r transport.Rule, f match.Family) ([]match.Packet, error) {
-	if r.PortMin != 0 || r.PortMax != 0 {
-		field, ok := map[uint8]flows.Field{ipproto.TCP: flows.TCPDst, ipproto.UDP: flows.UDPDst, ipproto.SCTP: flows.SCTPDst}[r.Protocol]
-		switch {
-		case !ok:
-			return nil, fmt.Errorf("the switch cannot match ports of IP protocol %d", r.Protocol)
-		case r.PortMin > r.PortMax:
-			return nil, fmt.Errorf("port range %d to %d is empty", r.PortMin, r.PortMax)
-		}
-		return portRange(field, uint(r.PortMin), uint(r.PortMax)), nil
+func (r rule) String() string {
+	described := transport.Rule{
+		Direction: r.side().direction, IPv6: r.ipv6, Protocol: r.number, PortMin: r.portMin, PortMax: r.portMax,
+		ICMPType: r.icmpType.pointer(), ICMPCode: r.icmpCode.pointer(), RemotePrefix: r.prefix,
 	}
-	var icmp match.Packet
-	if r.ICMPType != nil {
-		icmp = icmp.And(flows.Eq(f.ICMPType, uint64(*r.ICMPType)))
+	if r.set.Kind == transport.MembersScope {
+		described.RemoteGroup = r.set.ID
+	} else {
+		described.RemoteAddressGroup = r.set.ID
 	}
-	if r.ICMPCode != nil {
-		icmp = icmp.And(flows.Eq(f.ICMPCode, uint64(*r.ICMPCode)))
-	}
-	if icmp != nil && r.Protocol != f.ICMP {
-		return nil, errors.New("an ICMP type or code needs the ICMP protocol of the rule's ethertype")
-	}
-	return []match.Packet{icmp}, nil
+	return DescribeRule(described)
 }
 
-// portRange covers low to high with the fewest aligned blocks.
-func portRange(field flows.Field, low, high uint) []match.Packet {
-	var all []match.Packet
-	for low <= high {
+func (r rule) addressSet() addressSet { return addressSet{r.set, r.side().direction} }
+
+func (p protocol) side() side {
+	if p.egress {
+		return sideOf(transport.Egress)
+	}
+	return sideOf(transport.Ingress)
+}
+
+func (p protocol) family() match.Family {
+	if p.ipv6 {
+		return match.IPv6()
+	}
+	return match.IPv4()
+}
+
+func (p protocol) portField() (flows.Field, bool) {
+	switch p.number {
+	case ipproto.TCP:
+		return flows.TCPDst, true
+	case ipproto.UDP:
+		return flows.UDPDst, true
+	}
+	return flows.SCTPDst, p.number == ipproto.SCTP
+}
+
+func (p protocol) is() flows.Match {
+	if p.number == 0 {
+		return pipeline.Always()
+	}
+	return flows.Eq(flows.IPProto, uint64(p.number))
+}
+
+// block is the ports that equal first in the bits of mask.
+type block struct{ first, mask uint16 }
+
+// blocks covers the service's ports with the fewest aligned blocks.
+func (s service) blocks() []block {
+	if s.portMax == 0 {
+		return []block{{}}
+	}
+	var all []block
+	for low, high := uint(s.portMin), uint(s.portMax); low <= high; {
 		size := uint(1) << min(bits.TrailingZeros(low), bits.Len(high-low+1)-1)
-		all = append(all, match.Packet{flows.Masked(field, uint64(low), uint64(0x10000-size))})
+		all = append(all, block{uint16(low), uint16(0x10000 - size)})
 		low += size
 	}
 	return all
+}
+
+// packets returns the alternatives that the service allows among the packets of base.
+func (s service) packets(base match.Packet) []match.Packet {
+	base = base.And(s.is())
+	if s.icmpType.set {
+		base = base.And(flows.Eq(s.family().ICMPType, uint64(s.icmpType.value)))
+	}
+	if s.icmpCode.set {
+		base = base.And(flows.Eq(s.family().ICMPCode, uint64(s.icmpCode.value)))
+	}
+	var all []match.Packet
+	field, _ := s.portField()
+	for _, b := range s.blocks() {
+		all = append(all, base.And(flows.Masked(field, uint64(b.first), uint64(b.mask))))
+	}
+	return all
+}
+
+// conjunction is unique among a group's services of one protocol, which every flow of the conjunction matches.
+func (s service) conjunction() uint32 { return uint32(s.portMin)<<16 | uint32(s.portMax) }
+
+// needsFragmentFlow reports whether later fragments miss the service's flows: they have no ports, and in IPv6 no
+// protocol. They are useless without the first fragment, which is judged.
+func (s service) needsFragmentFlow() bool {
+	return s.number != 0 && (s.ipv6 || s.portMax != 0 || s.icmpType.set || s.icmpCode.set)
+}
+
+// serviceFlows returns the part of a conjunction that all its rules share.
+func serviceFlows(group pipeline.Key, s service) []flows.Flow {
+	table, base := s.side().rules, match.Packet{group.In(pipeline.RegGroup), s.family().Is()}
+	all := []flows.Flow{
+		table.Flow(pipeline.Normal+1, base.And(s.is(), flows.Eq(flows.ConjID, uint64(s.conjunction())))...).Do(pipeline.Allowed.Raise()),
+	}
+	for _, p := range s.packets(base) {
+		all = append(all, table.Flow(pipeline.Normal, p...).Also(flows.Conjunction(s.conjunction(), portClause, clauses)))
+	}
+	return all
+}
+
+// ruleFlows returns the flows of one rule of a group. If it is conjoined, they work only along with serviceFlows.
+func ruleFlows(group pipeline.Key, r plannedRule) []flows.Flow {
+	s, f := r.side(), r.family()
+	base := match.Packet{group.In(pipeline.RegGroup), f.Is()}
+	if r.prefix.IsValid() {
+		base = base.And(flows.InPrefix(s.remote(f), r.prefix))
+	}
+	if r.set.Kind != 0 {
+		base = base.And(r.addressSet().key().In(pipeline.RegSet))
+	}
+	var (
+		all     []flows.Flow
+		allowed []match.Packet
+	)
+	if r.conjoined {
+		all = append(all, s.rules.Flow(pipeline.Normal, base.And(r.is())...).Also(flows.Conjunction(r.conjunction(), remoteClause, clauses)))
+	} else {
+		allowed = r.packets(base)
+	}
+	if r.needsFragmentFlow() {
+		if !r.ipv6 {
+			base = base.And(r.is())
+		}
+		allowed = append(allowed, base.And(match.LaterFragment()))
+	}
+	return append(all, s.rules.Each(pipeline.High, allowed, pipeline.Always(), pipeline.Allowed.Raise())...)
 }

@@ -15,33 +15,38 @@ const (
 	egressRules   pipeline.Table = 113
 	egressVerdict pipeline.Table = 114
 	egressResume  pipeline.Table = 115
+	egressGroups  pipeline.Table = 118
 
 	ingressState   pipeline.Table = 141
 	ingressMembers pipeline.Table = 143
 	ingressRules   pipeline.Table = 144
 	ingressVerdict pipeline.Table = 145
 	ingressResume  pipeline.Table = 146
+	ends           pipeline.Table = 147
+	ingressGroups  pipeline.Table = 149
 )
 
 // side is one direction of the firewall.
 type side struct {
-	direction                                              transport.Direction
-	start, state, profile, members, rules, verdict, resume pipeline.Table
-	accepted                                               pipeline.Hook
+	direction                                                      transport.Direction
+	start, state, profile, members, groups, rules, verdict, resume pipeline.Table
+	accepted                                                       pipeline.Hook
 	// remoteMAC is the field with the other end's MAC.
 	remoteMAC flows.Field
+	// checked is raised once the frame from conntrack is known to be the port's.
+	checked pipeline.Flag
 }
 
 func sideOf(d transport.Direction) side {
 	if d == transport.Egress {
 		return side{
-			d, pipeline.Owned, pipeline.EgressState, pipeline.EgressProfile, egressMembers, egressRules, egressVerdict, egressResume,
-			pipeline.Accepted, flows.EthDst,
+			d, pipeline.Owned, pipeline.EgressState, pipeline.EgressProfile, egressMembers, egressGroups, egressRules, egressVerdict,
+			egressResume, pipeline.Accepted, flows.EthDst, pipeline.EgressChecked,
 		}
 	}
 	return side{
-		d, pipeline.Ingress, ingressState, pipeline.IngressProfile, ingressMembers, ingressRules, ingressVerdict, ingressResume,
-		pipeline.Admitted, flows.EthSrc,
+		d, pipeline.Ingress, ingressState, pipeline.IngressProfile, ingressMembers, ingressGroups, ingressRules, ingressVerdict,
+		ingressResume, pipeline.Admitted, flows.EthSrc, pipeline.IngressChecked,
 	}
 }
 
@@ -60,6 +65,8 @@ func tables() []pipeline.Declaration {
 		Default: pipeline.Drop(), Next: []pipeline.Table{pipeline.BeforeTracking, in.state, in.profile, in.accepted.Table()},
 		Dropped: "the receiver accepts no packet of this kind",
 	}, {
+		Table: ends, Name: "Ends", Does: "Notes that the connection's label names the port", Default: pipeline.Return(),
+	}, {
 		Table: pipeline.Commit, Name: "Commit", Does: "Records a connection once every filter on this host has allowed it",
 		Default: pipeline.Return(),
 	}})
@@ -73,15 +80,18 @@ func (s side) tables(name, port string, opposite side) []pipeline.Declaration {
 		afterVerdict = append(afterVerdict, pipeline.Flood)
 	}
 	return []pipeline.Declaration{{
-		Table: s.state, Name: name + " state", Does: "Passes replies and related packets, and drops invalid ones",
-		Default: pipeline.Otherwise("Judged by the rules", s.profile.Goto()), Next: next{s.profile, opposite.profile, s.resume, accepted},
+		Table: s.state, Name: name + " state", Does: "Drops what is not the " + port + "'s or is invalid, and passes the replies and related packets of its connections",
+		Default: pipeline.Otherwise("Judged by the rules", s.profile.Goto()), Next: next{s.state, ends, s.profile, opposite.profile, s.resume, accepted},
 		Dropped: "connection tracking refuses it",
 	}, {
-		Table: s.profile, Name: name + " profile", Does: "Runs the rules of the " + port + "'s groups, and each address set that they name",
-		Default: pipeline.Drop(), Next: next{s.members, s.rules, s.verdict},
+		Table: s.profile, Name: name + " profile", Does: "Consults the " + port + "'s groups, and each address set that they name",
+		Default: pipeline.Drop(), Next: next{s.members, s.groups, s.verdict},
 		Dropped: "the " + port + "'s security groups are not on the switch",
 	}, {
-		Table: s.members, Name: name + " members", Does: "Runs the rules again if the remote address is in the set",
+		Table: s.members, Name: name + " members", Does: "Consults the groups again if the remote address is in the set",
+		Default: pipeline.Return(), Next: next{s.groups},
+	}, {
+		Table: s.groups, Name: name + " groups", Does: "Runs the rules of each of the " + port + "'s groups that names the set, or no set",
 		Default: pipeline.Return(), Next: next{s.rules},
 	}, {
 		Table: s.rules, Name: name + " rules", Does: "Notes that a rule matches", Default: pipeline.Return(),

@@ -29,13 +29,11 @@ type Feature struct {
 
 	ports    *graph.Derived[string, struct{}]
 	segments *graph.Derived[stored.SegmentKey, wish.Segment]
-	// claimants has the networks that want each segment.
-	claimants *graph.Offers[transport.Segment, string]
 }
 
 // Register adds the feature to h.
 func Register(h *wish.Host, o Options) *Feature {
-	f := &Feature{Host: h, options: o, claimants: graph.NewOffers[transport.Segment, string](h.Graph)}
+	f := &Feature{Host: h, options: o}
 	f.ports = graph.NewDerived(h.Graph, "plug of port", f.reconcilePort)
 	f.segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
 	h.Prepared = graph.NewDerived(h.Graph, "addresses of port", f.reconcilePrepared)
@@ -56,7 +54,9 @@ func (f *Feature) Owner(port string) *graph.Owner { return f.ports.Owner(port) }
 func (f *Feature) reconcileHost(v *wish.View) {
 	w := f.Scopes.Read(v, wish.HostScope())
 	if !w.Known {
-		f.Integration.Await(v, "this host's bindings")
+		lack := wish.Waiting("this host's bindings")
+		lack.Unreadable = w.Unreadable
+		f.Integration.Await(v, lack)
 	}
 	w.Records.ForEach(v, "host", func(v *wish.View, record transport.Record) {
 		if binding, ok := record.(transport.Binding); ok {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -21,18 +22,23 @@ func (f *Feature) reconcilePort(v *wish.View, id string, _ struct{}) struct{} {
 	}
 	ready, uses := f.serve(v, p)
 	wasWorking := f.Found.Working[at.UUID]
-	f.await(v, id, ready, at, wasWorking)
+	ready, retained := f.await(v, id, ready, at, wasWorking)
 
 	open := ready.IsUp() && at.IsUp()
 	if open {
 		snoop := f.Snooping && at.Tag == 0 && at.HasTag(int(p.Segment.VLAN))
 		f.Integration.Install(v, plugged(p.Wire, at.Plug(), snoop)...)
+		for _, doubt := range f.Hooks.Doubt {
+			ready = wish.Worst(ready, wish.UpWithout(doubt(v, p, at)))
+		}
 	}
 	for _, hook := range f.Hooks.Wired {
 		hook(v, p, at, open)
 	}
 	state := f.stateOf(v, p, wish.Worst(ready, at.Condition))
-	f.describeDevices(v, p, at, rivals, open, state)
+	if !retained {
+		f.describeDevices(v, p, at, rivals, open, state)
+	}
 
 	r := report(id, at, state)
 	r.Status.Revision, r.Status.Uses = p.Record.Revision, slices.Concat(at.Uses, uses)
@@ -64,16 +70,28 @@ func (f *Feature) serve(v *wish.View, p wish.Port) (ready wish.Condition, uses [
 	return wish.Worst(ready, wish.ProblemOf(v)), uses
 }
 
-// await keeps br-int as it was found while a port that was working there lacks data.
-func (f *Feature) await(v *wish.View, id string, ready wish.Condition, at wish.Attachment, wasWorking bool) {
-	switch lacks := wish.Worst(ready, at.Condition).Lacks(); {
-	case wasWorking && ready.Unreadable && !f.options.Takeover:
-		f.Integration.Await(v, fmt.Sprintf("a readable record for port %s (%s)", id, lacks))
-	case wasWorking && ready.IsWaiting(), at.Undecided:
-		f.Integration.Await(v, lacks)
-	case at.Name == "" && ready.IsWaiting():
-		f.Unprepared.Offer(v, struct{}{}, lacks)
+// await lets a port that was working at the start keep its flows while it lacks data. It returns what to say of such a
+// port in place of ready, and whether it has them still.
+func (f *Feature) await(v *wish.View, id string, ready wish.Condition, at wish.Attachment, wasWorking bool) (_ wish.Condition, retained bool) {
+	lack := wish.Worst(ready, at.Condition)
+	if ready.Unreadable && !ready.IsWaiting() && !f.options.Takeover {
+		lack = wish.Waiting(fmt.Sprintf("a readable record for port %s (%s)", id, ready.Reason))
+		lack.Unreadable = true
+	} else if !ready.IsWaiting() && !at.Undecided {
+		f.Integration.Define(v, pipeline.PortKey(id))
+		return ready, false
 	}
+	switch {
+	case f.RetainedPorts.Has(v, pipeline.PortKey(id)):
+		f.Integration.Await(v, lack)
+		lack.Reason += "; until then it keeps the flows that it had"
+		return lack, true
+	case (wasWorking || at.Undecided) && f.Starting(v):
+		f.Integration.Await(v, lack)
+	case at.Name == "" && ready.IsWaiting():
+		f.Unprepared.Offer(v, struct{}{}, lack.Lacks())
+	}
+	return ready, false
 }
 
 // stateOf returns a port's state. own is its condition apart from its segment's uplink and from br-int.

@@ -2,6 +2,8 @@ package l2
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
@@ -15,15 +17,15 @@ func (f *Feature) reconcilePrepared(v *wish.View, id string, last wish.Port) wis
 	record, found := wish.Lookup[transport.Port](v, f.Host, transport.PortScope, id)
 	switch found {
 	case wish.Unknown:
-		return wish.Port{Condition: wish.Waiting("port " + id)}
+		return wish.Port{Condition: f.Scopes.Lack(v, transport.Scope{Kind: transport.PortScope, ID: id})}
 	case wish.Absent:
 		return wish.Port{Condition: wish.Down("no such port is bound to this host"), Absent: true}
 	case wish.Present:
 	}
-	p, wanted := f.prepare(v, record)
+	p, wanted := f.prepare(v, wish.Port{Record: record})
 	if p.IsWaiting() && last.IsUp() {
-		// A working port keeps its last record until all that the new one names is known.
-		if old, oldFlows := f.prepare(v, last.Record); old.IsUp() {
+		// A working port keeps its last record until all that the new one names is ready.
+		if old, oldFlows := f.prepare(v, wish.Port{Record: narrowed(last.Record, record), Superseded: true}); old.IsUp() {
 			old.Reason = p.Reason
 			p, wanted = old, oldFlows
 		}
@@ -32,10 +34,19 @@ func (f *Feature) reconcilePrepared(v *wish.View, id string, last wish.Port) wis
 	return p
 }
 
-// prepare returns what one version of a port's record comes to, and its flows if it is Up.
-func (f *Feature) prepare(v *wish.View, record transport.Port) (wish.Port, []flows.Flow) {
-	p := wish.Port{Record: record, Condition: judge(record)}
-	if !p.IsUp() {
+// narrowed returns a record without the addresses that a later one takes away. Another port may have them already.
+func narrowed(old, later transport.Port) transport.Port {
+	old.IPs = slices.DeleteFunc(slices.Clone(old.IPs), func(ip netip.Addr) bool { return !slices.Contains(later.IPs, ip) })
+	old.AddressPairs = slices.DeleteFunc(slices.Clone(old.AddressPairs), func(pair transport.AddressPair) bool {
+		return later.PortSecurity && !slices.Contains(later.AddressPairs, pair)
+	})
+	return old
+}
+
+// prepare fills in what p.Record comes to, and returns its flows too if it is Up.
+func (f *Feature) prepare(v *wish.View, p wish.Port) (wish.Port, []flows.Flow) {
+	record := p.Record
+	if p.Condition = judge(record); !p.IsUp() {
 		return p, nil
 	}
 	p.Wire = pipeline.Port{
@@ -50,7 +61,7 @@ func (f *Feature) prepare(v *wish.View, record transport.Port) (wish.Port, []flo
 	p.Network, found = wish.Lookup[transport.Network](v, f.Host, transport.NetworkScope, record.Network)
 	switch found {
 	case wish.Unknown:
-		p.Condition = wish.Worst(wish.Waiting("network "+record.Network), admitted)
+		p.Condition = wish.Worst(f.Scopes.Lack(v, transport.Scope{Kind: transport.NetworkScope, ID: record.Network}), admitted)
 		return p, nil
 	case wish.Absent:
 		p.Condition = wish.Failed("network %s does not exist", record.Network)

@@ -1,8 +1,6 @@
 package l2
 
 import (
-	"slices"
-
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
@@ -16,14 +14,9 @@ func (f *Feature) reconcileSegment(v *wish.View, key stored.SegmentKey, last wis
 		s.Uplink = wish.Failed("%s", why)
 		return s
 	}
-	if key.Type != transport.Local {
-		// Two networks on one segment would hear each other. The one that has it keeps it.
-		f.claimants.Offer(v, key.Segment, key.Network)
-		others := slices.DeleteFunc(f.claimants.All(v, key.Segment), func(id string) bool { return id == key.Network })
-		if len(others) > 0 && last.VLAN == 0 {
-			s.Uplink = wish.Failed("its segment is in use by network %s", slices.Min(others))
-			return s
-		}
+	if rival := f.rivalOf(v, key, last.VLAN != 0); rival != "" {
+		s.Uplink = wish.Failed("its segment is in use by network %s", rival)
+		return s
 	}
 	number := f.VLANs.Take(v, key.Key())
 	if number == nil {
@@ -41,4 +34,21 @@ func (f *Feature) reconcileSegment(v *wish.View, key stored.SegmentKey, last wis
 		s.Uplink = wish.Worst(s.Uplink, hook(v, s))
 	}
 	return s
+}
+
+// rivalOf claims a segment, and returns the network that has a better right to it, if any. Two networks on one segment
+// would hear each other. The one that had it at the start keeps it, and otherwise the one that has it now.
+func (f *Feature) rivalOf(v *wish.View, key stored.SegmentKey, hasIt bool) (network string) {
+	if key.Type == transport.Local {
+		return ""
+	}
+	own := wish.Claim{Network: key.Network, Inherited: f.VLANs.IsInherited(key.Key())}
+	f.Claims.Offer(v, key.Segment, own)
+	for _, c := range f.Claims.All(v, key.Segment) {
+		better := c.Inherited && !own.Inherited || c.Inherited == own.Inherited && !hasIt
+		if c.Network != own.Network && better && (network == "" || c.Network < network) {
+			network = c.Network
+		}
+	}
+	return network
 }

@@ -25,8 +25,8 @@ func (f *Feature) reconcilePort(v *wish.View, kind transport.NetworkType) {
 	}
 	if port := f.bridge.OFPort(v, name); port != 0 {
 		f.bridge.Install(v, admitPort(port, kind)...)
-	} else if f.Devices.At(v, name).Error == "" {
-		f.bridge.Await(v, "tunnel port "+name)
+	} else if f.Devices.At(v, name).Error == "" && f.bridge.State(v).Held {
+		f.bridge.Await(v, wish.Waiting("tunnel port "+name))
 	}
 }
 

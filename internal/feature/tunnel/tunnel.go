@@ -89,6 +89,10 @@ func (f *Feature) join(v *wish.View, s wish.Segment) wish.Condition {
 		return wish.Up()
 	}
 	f.remotes.Get(v, remoteKey{s.Network, segment{VLAN: s.VLAN, Type: s.Type, ID: s.ID}})
+	if !s.Inherited || s.Withheld != "" || f.Scopes.Read(v, wish.EndpointsScope(s.Network)).Known {
+		f.bridge.Define(v, wish.SegmentSubject(s.VLAN))
+		f.bridge.Define(v, wish.TunnelSubject(segment{Type: s.Type}.kind(), s.ID))
+	}
 	carried := f.bridge.Carry(v, s, uint16(s.VLAN))
 	name := portName(s.Type)
 	port, patch := f.bridge.OFPort(v, name), f.bridge.OFPort(v, f.bridge.Far)
@@ -103,13 +107,14 @@ func (f *Feature) join(v *wish.View, s wish.Segment) wish.Condition {
 	return carried
 }
 
-// awaitEndpoints keeps br-tun as it was found until the other hosts of a port's network are known.
+// awaitEndpoints keeps what br-tun had for a port's network until its other hosts are known.
 func (f *Feature) awaitEndpoints(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {
 	if !p.Segment.Type.IsTunnel() || !p.Segment.Inherited || !open && f.options.EndpointsFollowReports {
 		return
 	}
-	if scope := wish.EndpointsScope(p.Segment.Network); !f.Scopes.Read(v, scope).Known {
-		f.bridge.Await(v, scope.String())
+	scope := wish.EndpointsScope(p.Segment.Network)
+	if !f.Scopes.Read(v, scope).Known && (f.bridge.Retain(v, wish.SegmentSubject(p.Segment.VLAN)) || f.bridge.State(v).Held) {
+		f.bridge.Await(v, f.Scopes.Lack(v, scope))
 	}
 }
 

@@ -1,0 +1,133 @@
+package firewall_test
+
+import (
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/drive/drivetest"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+const sharedSet = `
+settings: {flowsperport: 9000}
+networks: [{id: red, segment: {type: local}}]
+groups:
+  - {id: web, rules: [{direction: ingress, protocol: 17, portmin: 1, portmax: 1, remoteaddressgroup: admins}]}
+  - {id: db}
+addressgroups: {admins: [{prefix: 10.9.9.9/32}]}
+ports:
+  - {id: a, network: red, mac: "02:00:00:00:00:01", groups: [web], portsecurity: true, adminup: true}
+  - {id: b, network: red, mac: "02:00:00:00:00:02", groups: [web], portsecurity: true, adminup: true}
+plugs: {a: 1, b: 2}`
+
+func admins() transport.Scope { return drivetest.Scope(transport.AddressGroupScope, "admins") }
+
+// putGroup gives a group a rule for each of count TCP ports.
+func putGroup(h *drivetest.Host, id, set string, count int) {
+	g := transport.Group{ID: id}
+	for n := range uint16(count) {
+		g.Rules = append(g.Rules, transport.Rule{Direction: transport.Ingress, Protocol: 6, PortMin: n + 1, PortMax: n + 1, RemoteAddressGroup: set})
+	}
+	h.Put(drivetest.Scope(transport.GroupScope, id), g)
+}
+
+func member(n int) transport.Member {
+	return transport.Member{Prefix: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, byte(n >> 8), byte(n)}), 32)}
+}
+
+func putMembers(h *drivetest.Host, count int) {
+	var all []transport.Record
+	for n := range count {
+		all = append(all, member(n))
+	}
+	h.Put(admins(), all...)
+}
+
+// never fails the test if the switch has both kinds of flow after any batch. It returns the count of batches.
+func never(t *testing.T, h *drivetest.Host, one, other string) *int {
+	batches := new(0)
+	h.OnBatch = func() {
+		if *batches++; h.Count(one) > 0 && h.Count(other) > 0 {
+			t.Errorf("batch %d has both %s and %s", *batches, one, other)
+		}
+	}
+	return batches
+}
+
+func TestNewRulesNeverMeetMembersThatAreGoing(t *testing.T) {
+	const members = 5000
+	h := drivetest.New(t, sharedSet)
+	putMembers(h, members)
+	batches := never(t, h, "ip_src=10.1.", "tcp_dst=")
+	h.Together(func() {
+		putGroup(h, "web", "admins", 1)
+		for n := range members {
+			h.Delete(admins(), member(n).Key())
+		}
+	})
+	if *batches < 2 || h.Count("tcp_dst=") != 1 {
+		t.Errorf("%d batches left %d rules", *batches, h.Count("tcp_dst="))
+	}
+}
+
+func TestNewMembersNeverMeetRulesThatAreGoing(t *testing.T) {
+	h := drivetest.New(t, sharedSet)
+	putGroup(h, "web", "admins", 5000)
+	batches := never(t, h, "ip_src=10.1.", "tcp_dst=4")
+	h.Together(func() {
+		putGroup(h, "web", "admins", 1)
+		putMembers(h, 1)
+	})
+	if *batches < 2 || h.Count("ip_src=10.1.") != 1 {
+		t.Errorf("%d batches left %d members", *batches, h.Count("ip_src=10.1."))
+	}
+}
+
+func TestAPortThatWaitsForANewGroupHoldsBackItsOldOneOnlyForAMoment(t *testing.T) {
+	h := drivetest.New(t, sharedSet)
+	h.Silence(drivetest.Scope(transport.GroupScope, "db"))
+	h.Together(func() {
+		regroup(h, "db")
+		putGroup(h, "web", "", 1)
+	})
+	before := h.Wishes.Prepared.Peek("a").Groups
+	if h.Count("tcp_dst=") != 0 || len(before) != 1 {
+		t.Errorf("the rule is in force while the port is in %v", before)
+	}
+	h.Wait(2 * time.Second)
+	if after := h.Wishes.Prepared.Peek("a").Groups; h.Count("tcp_dst=") != 1 || len(after) != 0 {
+		t.Errorf("the rule has %d flows, and the port is in %v", h.Count("tcp_dst="), after)
+	}
+	h.Want("a", transport.Up, "waiting for security group db")
+}
+
+func TestWorkingPortsKeepWhatTheyHaveAndGetNoMoreThanTheBudget(t *testing.T) {
+	h := drivetest.New(t, sharedSet)
+	putMembers(h, 9500)
+	h.Want("a", transport.Up, "limits.flows_per_port")
+	if h.Count("ip_src=10.1.") != 0 || h.Count("ip_src=10.9.9.9") != 1 {
+		t.Errorf("%d new members have flows", h.Count("ip_src=10.1."))
+	}
+	h.Delete(admins(), "10.9.9.9/32")
+	if h.Count("ip_src=10.9.9.9") != 0 {
+		t.Error("a removal waits")
+	}
+
+	t.Log("a restart does not let the rest in")
+	before := len(h.Lines())
+	h.Start()
+	h.Wait(time.Second)
+	if h.Want("a", transport.Waiting, "limits.flows_per_port"); len(h.Lines()) != before || !h.IsOpen(1) {
+		t.Errorf("there were %d flows, and now %d", before, len(h.Lines()))
+	}
+
+	putGroup(h, "web", "", 1)
+	h.Want("a", transport.Up, "")
+	putGroup(h, "db", "", 9500)
+	regroup(h, "web", "db")
+	h.Want("a", transport.Up, "limits.flows_per_port")
+	if h.Count("tcp_dst=") != 1 {
+		t.Errorf("there are %d rules", h.Count("tcp_dst="))
+	}
+}
