@@ -121,7 +121,8 @@ func (q *querier) follow(d events.Delta[igmp.Listener, igmp.Receiver], now time.
 	}
 	for l, r := range d.Put {
 		if old, known := q.receivers[l]; !known || old.PlugID != r.PlugID {
-			q.Open(l, r.WasWorking, now)
+			// Until the first listeners are asked, the mode has all groups flooded anyway.
+			q.Open(l, r.WasWorking && !q.learnedAt.IsZero(), now)
 		}
 		q.receivers[l] = r
 	}

@@ -8,6 +8,7 @@ package igmp
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
@@ -25,6 +26,17 @@ type Options struct {
 	FloodUnregistered bool
 	// FilterMulticast applies ingress rules to the members.
 	FilterMulticast bool
+}
+
+// uplinkLists returns the lists that an uplink is always on.
+func (o Options) uplinkLists() (groups []netip.Addr) {
+	if o.Flood {
+		groups = append(groups, everyGroup())
+	}
+	if o.FloodReports {
+		groups = append(groups, allRouters())
+	}
+	return groups
 }
 
 // The messages of one listener that reach the agent each second, and at once.
@@ -56,6 +68,8 @@ type Feature struct {
 	Listeners *graph.Offers[Listener, Receiver]
 	Heard     chan Heard
 	Lists     *graph.Table[List, Members]
+
+	ears *graph.Derived[Listener, wish.Condition]
 }
 
 // Register adds the feature to h.
@@ -72,22 +86,33 @@ func Register(h *wish.Host, o Options) *Feature {
 	h.Hooks.FlowsKnown = append(h.Hooks.FlowsKnown, func() {
 		h.Graph.Start("multicast groups", "", func(v *wish.View) { f.Lists.ForEach(v, "multicast group", f.reconcileList) })
 	})
-	ears := graph.NewDerived(h.Graph, "IGMP of", f.reconcileEar).Optional()
-	h.Hooks.Segment = append(h.Hooks.Segment, func(v *wish.View, s wish.Segment) wish.Condition {
-		if !o.FloodUnregistered {
-			h.Integration.Install(v, unregistered(s.VLAN))
-		}
-		if uplink := (Listener{s.VLAN, pipeline.UplinkKey}); s.Type != transport.Local && s.Uplink.IsUp() {
-			f.Listeners.Offer(v, uplink, Receiver{})
-			ears.Keep(v, uplink)
-		}
-		return wish.Up()
-	})
+	f.ears = graph.NewDerived(h.Graph, "IGMP of", f.reconcileEar).Optional()
+	h.Hooks.Segment = append(h.Hooks.Segment, f.snoopOn)
 	h.Hooks.Serve = append(h.Hooks.Serve, func(v *wish.View, p wish.Port) wish.Service {
-		return wish.Service{Condition: ears.Get(v, Listener{p.Wire.VLAN, p.Wire.Key})}
+		return wish.Service{Condition: f.ears.Get(v, Listener{p.Wire.VLAN, p.Wire.Key})}
 	})
 	h.Hooks.Wired = append(h.Hooks.Wired, f.offerPort)
 	return f
+}
+
+// snoopOn adds a segment and its uplink.
+func (f *Feature) snoopOn(v *wish.View, s wish.Segment) wish.Condition {
+	if !f.Options.FloodUnregistered {
+		f.Integration.Install(v, unregistered(s.VLAN))
+	}
+	if s.Type == transport.Local {
+		return wish.Up()
+	}
+	uplink := Listener{s.VLAN, pipeline.UplinkKey}
+	f.ears.Keep(v, uplink)
+	if s.Uplink.IsUp() {
+		f.Listeners.Offer(v, uplink, Receiver{})
+	}
+	// These do not wait for the Snooper, so that a restart leaves them in place.
+	for _, group := range f.Options.uplinkLists() {
+		f.Integration.Install(v, memberFlows(List{s.VLAN, group}, uplink.Port, Receiver{})...)
+	}
+	return wish.Up()
 }
 
 func (f *Feature) offerPort(v *wish.View, p wish.Port, at wish.Attachment, open bool) {

@@ -21,8 +21,8 @@ const (
 	// A new listener is asked soon, in case it is a guest that has migrated. The waits then grow to queryInterval.
 	firstWait, waitFactor = 200 * time.Millisecond, 5
 	quickResponse         = 500 * time.Millisecond
-	// LearningTime is how long a port needs to answer its first queries, and uplinkLearningTime the other hosts.
-	LearningTime, uplinkLearningTime = 3 * time.Second, 8 * time.Second
+	// LearningTime is how long a listener needs to answer its first two queries.
+	LearningTime = 3 * time.Second
 	// A membership that no general query has renewed is asked about, from staleAfter until it ends.
 	staleAfter, staleRetry = 190 * time.Second, 30 * time.Second
 	// After a leave, any other member behind the same port has leaveTime to speak up.
@@ -95,9 +95,7 @@ func NewSnooper(o Options) *Snooper {
 func (s *Snooper) Open(l Listener, wasWorking bool, now time.Time) {
 	s.Close(l)
 	state := &listenerState{groups: map[netip.Addr]membership{}, askAt: now.Add(firstWait), wait: firstWait}
-	if l.isUplink() {
-		state.allUntil = now.Add(uplinkLearningTime)
-	} else if wasWorking {
+	if wasWorking {
 		state.allUntil = now.Add(LearningTime)
 	}
 	s.listeners[l] = state
@@ -193,12 +191,12 @@ func (s *Snooper) Tick(now time.Time) (queries []Query) {
 // askAll returns a general query, and plans the next. Other hosts ask their own guests, so an uplink gets only the first few.
 func (state *listenerState) askAll(l Listener, now time.Time) Query {
 	q := Query{To: l, Within: quickResponse}
-	if state.wait > uplinkLearningTime {
+	if state.wait > responseTime {
 		q.Within = responseTime
 	}
 	state.wait = min(state.wait*waitFactor, queryInterval)
 	state.askAt = now.Add(state.wait)
-	if l.isUplink() && state.wait > uplinkLearningTime {
+	if l.isUplink() && state.wait > responseTime {
 		state.askAt = time.Time{}
 	}
 	return q
@@ -219,10 +217,15 @@ func (s *Snooper) settle(l Listener, state *listenerState, now time.Time) {
 		return now.Before(until)
 	}
 	isRouter, getsAll, on := lasts(state.routerUntil), lasts(state.allUntil), map[netip.Addr]bool{}
-	if isRouter || l.isUplink() && s.options.FloodReports {
+	if l.isUplink() {
+		for _, group := range s.options.uplinkLists() {
+			on[group] = true
+		}
+	}
+	if isRouter {
 		on[allRouters()] = true
 	}
-	if isRouter || getsAll || l.isUplink() && s.options.Flood {
+	if isRouter || getsAll {
 		on[everyGroup()] = true
 	}
 	for group, g := range state.groups {

@@ -93,9 +93,9 @@ func TestALeaveEndsAMembershipUnlessAnotherGuestSpeaksUp(t *testing.T) {
 
 func TestAnUplinkIsLeftAloneOnceItHasAnswered(t *testing.T) {
 	b := newBench(pipeline.UplinkKey)
-	b.want(t, "at first", everyGroup)
-	b.run(time.Minute)
-	b.want(t, "later")
+	if b.run(time.Minute) == 0 {
+		t.Error("it was never asked")
+	}
 	if n := b.run(time.Hour); n > 0 {
 		t.Errorf("it got %d more queries", n)
 	}
