@@ -18,7 +18,7 @@ func (a *app) watchCloud(ctx context.Context, c *cloud, out *output, req api.Get
 		reply, err := c.Watch(ctx, api.WatchRequest{GetRequest: req, Cursor: cursor})
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // An interrupt is how a watch ends.
 		case err != nil && shown == nil:
 			return err
 		case err != nil:
