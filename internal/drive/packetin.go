@@ -85,8 +85,12 @@ func (d *dispatcher) run(ctx context.Context) {
 }
 
 func (d *dispatcher) answer(p packetIn) {
+	table, port := pipeline.Table(p.Table), pipeline.Key(p.Value(pipeline.RegPort))
 	d.mu.Lock()
-	r, ok := d.responders[wish.Request{Table: pipeline.Table(p.Table), Port: pipeline.Key(p.Value(pipeline.RegPort))}]
+	r, ok := d.responders[wish.Request{Table: table, Port: port}]
+	if !ok {
+		r, ok = d.responders[wish.Request{Table: table, Port: pipeline.Sender(pipeline.VLAN(p.Value(pipeline.RegVLAN)), port)}]
+	}
 	d.mu.Unlock()
 	if !ok {
 		return

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"strconv"
 
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
@@ -167,6 +168,18 @@ func (k Key) IsHash() bool { return k >= firstHash }
 
 // PortKey returns the key of the port with that id.
 func PortKey(id string) Key { return KeyOf("port", id) }
+
+// Sender returns the key of whoever sends frames with that port key on a segment. All uplinks have one port key, and
+// this tells them apart.
+func Sender(vlan VLAN, port Key) Key {
+	if port == UplinkKey && vlan != 0 {
+		return KeyOf("uplink", strconv.Itoa(int(vlan)))
+	}
+	return port
+}
+
+// SenderOf returns the Sender whose frames a flow matches.
+func SenderOf(f flows.Flow) Key { return Sender(VLAN(f.Value(RegVLAN)), Key(f.Value(RegPort))) }
 
 // In matches the key in a register.
 func (k Key) In(register flows.Field) flows.Match { return flows.Eq(register, uint64(k)) }

@@ -115,7 +115,7 @@ func ReadFlows(installed []flows.Installed) Flows {
 		if a, ok := ReadAdmission(f); ok {
 			found.Open[a.OFPort] = append(found.Open[a.OFPort], a)
 		} else if meter := f.Meter(); meter != 0 {
-			found.Numbers[Meters][MeterKey(pipeline.Key(f.Value(keyRegister)), pipeline.Table(f.Table()))] = meter
+			found.Numbers[Meters][MeterKey(pipeline.SenderOf(f), pipeline.Table(f.Table()))] = meter
 		} else if pool, key, number, ok := ReadRecord(f); ok {
 			found.Numbers[pool][key] = number
 		}

@@ -163,7 +163,8 @@ func (h *Host) Meter(v *View, port pipeline.Key, table pipeline.Table, m flows.M
 // Request identifies the frames of one port that a table of br-int sends to the agent.
 type Request struct {
 	Table pipeline.Table
-	Port  pipeline.Key
+	// Port is a port key, or for the uplink of one segment its pipeline.Sender.
+	Port pipeline.Key
 }
 
 // Responder answers those frames.

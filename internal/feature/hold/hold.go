@@ -214,6 +214,6 @@ func (f *feature) takeNumbers(v *wish.View, flow flows.Flow, meters map[uint32]f
 	if m.Rate == 0 {
 		return false
 	}
-	id, _ := f.Meter(v, pipeline.Key(flow.Value(pipeline.RegPort)), pipeline.Table(flow.Table()), m)
+	id, _ := f.Meter(v, pipeline.SenderOf(flow), pipeline.Table(flow.Table()), m)
 	return id == m.ID
 }

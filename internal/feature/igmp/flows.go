@@ -59,7 +59,7 @@ func tables() []pipeline.Declaration {
 		Default: pipeline.Otherwise("It is not", flows.Load(regMode, uint64(flooding))),
 	}, {
 		Table: pipeline.Overheard, Name: "Overheard", Does: "Sends the agent a copy of IGMP and PIM, through a meter",
-		Default: pipeline.Return(), Next: next{pipeline.Overheard},
+		Default: pipeline.Return(),
 	}, {
 		Table: listTable, Name: "Group", Does: "Asks each profile of a list's members whether they may have the packet",
 		Default: pipeline.Return(), Next: next{pipeline.IngressProfile, memberTable, pipeline.Leaving.Table()},
@@ -112,12 +112,9 @@ func unregistered(vlan pipeline.VLAN) flows.Flow {
 	return pipeline.Snooped.Flow(pipeline.Low, vlan.Is()).Do(send(everyGroup()))
 }
 
-// hear sends the agent what a listener says, under a key by which the agent finds the listener and its meter again.
-func hear(l Listener, key pipeline.Key, meter uint32) []flows.Flow {
-	return []flows.Flow{
-		pipeline.Overheard.Flow(pipeline.Normal, l.VLAN.Is(), l.Port.In(pipeline.RegPort)).Do(flows.Clone(key.Load(pipeline.RegPort), pipeline.Overheard.Run())),
-		pipeline.Overheard.Flow(pipeline.Normal, key.In(pipeline.RegPort)).Do(flows.ToController(meter)),
-	}
+// hear sends the agent what a listener says.
+func hear(l Listener, meter uint32) flows.Flow {
+	return pipeline.Overheard.Flow(pipeline.Normal, l.VLAN.Is(), l.Port.In(pipeline.RegPort)).Do(flows.ToController(meter))
 }
 
 // floodInstead floods whatever a list would be sent.

@@ -7,7 +7,6 @@ package igmp
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
@@ -128,13 +127,12 @@ func (f *Feature) offerPort(v *wish.View, p wish.Port, at wish.Attachment, open 
 
 // reconcileEar has a listener's IGMP sent to the agent.
 func (f *Feature) reconcileEar(v *wish.View, l Listener, _ wish.Condition) wish.Condition {
-	// All uplinks have one port key, so a listener needs a key of its own.
-	key := pipeline.KeyOf("listener", fmt.Sprint(l))
+	key := pipeline.Sender(l.VLAN, l.Port)
 	meter, ok := f.Meter(v, key, pipeline.Overheard, flows.Meter{Packets: true, Rate: messageRate, Burst: messageBurst})
 	if !ok {
 		return wish.UpWithout("it cannot join multicast groups: " + wish.NoMeters)
 	}
-	f.Integration.Install(v, hear(l, key, meter)...)
+	f.Integration.Install(v, hear(l, meter))
 	f.Responders.Offer(v, wish.Request{Table: pipeline.Overheard, Port: key}, wish.Responder{Answerer: ear{l, f.Heard}})
 	return wish.Up()
 }
