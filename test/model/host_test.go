@@ -34,15 +34,20 @@ type host struct {
 	agent *reconcile.Agent
 	// stop is nil while no agent runs.
 	stop func() error
+	// pcapRead says how much of each device's pcap file has been read.
+	pcapRead map[string]int
 }
 
 // newHost takes everything off a switch that an earlier history left there.
 func newHost(t *rapid.T, machine *lab.Host, p *plane) *host {
-	h := &host{Host: machine, t: t, plane: p}
+	h := &host{Host: machine, t: t, plane: p, pcapRead: map[string]int{}}
 	h.vsctl("--if-exists del-br br-int -- --if-exists del-br br-tun -- --if-exists del-br br-ex -- --all destroy QoS -- --all destroy Queue")
 	h.vsctl("add-br br-int -- set Bridge br-int datapath_type=dummy fail_mode=secure " +
 		"-- add-br br-ex -- set Bridge br-ex datapath_type=dummy -- add-port br-ex " + uplink + " -- set Interface " + uplink + " type=dummy")
 	h.must(os.WriteFile(h.logFile(), nil, 0o600))
+	for _, device := range devices() {
+		h.must(os.RemoveAll(h.pcapFile(device)))
+	}
 	t.Cleanup(h.stopAgent)
 	return h
 }
@@ -152,7 +157,7 @@ func (h *host) outcome() (o outcome, err error) {
 		if err != nil {
 			return o, err
 		}
-		for _, flow := range flows {
+		for _, flow := range slices.DeleteFunc(flows, isLearned) {
 			if bridge == "br-tun" {
 				flow = strings.NewReplacer(numbers...).Replace(flow)
 			}
@@ -169,6 +174,8 @@ func (h *host) outcome() (o outcome, err error) {
 	return o, nil
 }
 
+func isLearned(flow string) bool { return strings.HasPrefix(flow, "cookie=0xa5d1") }
+
 // numbering returns the flows from which an agent learns which numbers an earlier one chose, and nothing else.
 func (h *host) numbering() string {
 	flows, err := h.Flows("br-int")
@@ -184,9 +191,11 @@ func (h *host) adoptNumbering(flows string) {
 	h.checked(h.Ofctl("add-flows", "br-int", file))
 }
 
-func plugCommand(device, port string) string {
-	return fmt.Sprintf(" -- --if-exists del-port %s -- add-port br-int %[1]s -- set Interface %[1]s type=dummy external_ids:iface-id=%s",
-		device, port)
+func (h *host) pcapFile(device string) string { return filepath.Join(h.Dir, device+".pcap") }
+
+func (h *host) plugCommand(device, port string) string {
+	return fmt.Sprintf(" -- --if-exists del-port %s -- add-port br-int %[1]s -- set Interface %[1]s type=dummy options:tx_pcap=%s "+
+		"external_ids:iface-id=%s", device, h.pcapFile(device), port)
 }
 
 func mac(n int) transport.MAC { return transport.MAC{0xfa, 0x16, 0x3e, 0, 0, byte(n + 1)} }

@@ -1,6 +1,7 @@
 // Package model_test plays random histories against an agent on a real switch. After every step no frame may cross
-// between networks, and once the agent has been told everything, its switch must equal that of an agent which
-// starts afresh on the same state.
+// between networks, and missing data may delay only the ports that need it. Once the agent has been told everything,
+// its switch must equal that of an agent which starts afresh on the same state, and must treat real packets as an
+// independent evaluator says.
 //
 // By default it plays a few histories from a fixed seed. `./task test:model` plays many from a random one, and a
 // failure names the seed that repeats it.
@@ -39,7 +40,13 @@ type rig struct {
 	// subject lives through each history, and twin is started afresh for each comparison.
 	subject, twin *lab.Host
 	peers         []netip.Addr
-	tally         struct{ steps, deliveries, comparisons, renumbered, portsUp int }
+	// requests counts the connections that were tried, so that each has a source port of its own.
+	requests int
+	tally    struct {
+		steps, deliveries, comparisons, renumbered, portsUp int
+		// These count real packets. An inheritance is a reply on a connection whose address has a new owner.
+		allowed, denied, fragments, inheritances int
+	}
 }
 
 func TestAnyHistoryEndsLikeAFreshStartAndKeepsNetworksApart(t *testing.T) {
@@ -56,8 +63,8 @@ func TestAnyHistoryEndsLikeAFreshStartAndKeepsNetworksApart(t *testing.T) {
 		w.settle()
 	})
 	t.Logf("%+v", r.tally)
-	if r.tally.deliveries == 0 || r.tally.portsUp == 0 {
-		t.Error("no history had a working port")
+	if r.tally.deliveries == 0 || r.tally.allowed == 0 || r.tally.denied == 0 {
+		t.Error("no history had working ports with rules that matter")
 	}
 }
 
@@ -72,7 +79,10 @@ func newWorld(t *rapid.T, r *rig) *world {
 	if w.flip("the networks want one local VLAN") {
 		w.names = rivalNetworks()
 	}
-	w.plane.put(scope(transport.HostScope, ""), transport.Peer{Addr: w.peers[0]})
+	w.toggle(scope(transport.HostScope, ""), transport.Peer{Addr: w.peers[0]})
+	for n := range ports {
+		w.macs[n], w.ips[n] = n%addresses, n%addresses
+	}
 	w.plane.put(scope(transport.HostScope, ""), transport.RouterMAC{MAC: mac(0xd0), Local: true})
 	for i, id := range w.names {
 		w.editNetwork(id, segments()[i])
@@ -88,13 +98,12 @@ func newWorld(t *rapid.T, r *rig) *world {
 	for n := range ports {
 		if w.editPort(n); n < firstSubport {
 			w.plugged[devices()[n]] = n
-			plugs.WriteString(plugCommand(devices()[n], portID(n)))
+			plugs.WriteString(w.host.plugCommand(devices()[n], portID(n)))
 		}
 	}
 	w.host.vsctl(plugs.String())
 	w.forget()
-	w.host.startAgent()
-	w.host.must(lab.Until(lab.Patience, w.wantSynced))
+	w.settle()
 	return w
 }
 
@@ -116,6 +125,10 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"plug":           {3, w.plug},
 		"unplug":         {1, w.unplug},
 		"rename":         {1, w.rename},
+		"reuse ofport":   {2, w.reuseOFPort},
+		"reuse address":  {3, w.reuseAddress},
+		"readdress":      {1, w.readdress},
+		"reuse segment":  {1, w.reuseSegment},
 		"edit port":      {4, func() { w.editPort(port()) }},
 		"delete port":    {1, func() { w.unbindPort(port()) }},
 		"migrate":        {1, func() { w.migrate(port()) }},
@@ -127,6 +140,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"edit policy":    {2, func() { w.editPolicy(pick(w, "policy", policies()...)) }},
 		"edit trunk":     {1, w.editTrunk},
 		"withhold":       {3, onScope(w.plane.withhold)},
+		"damage":         {1, onScope(w.plane.damage)},
 		"trickle":        {1, onScope(w.plane.trickle)},
 		"release":        {1, onScope(w.plane.release)},
 		"repeat":         {1, onScope(w.plane.repeat)},
@@ -138,7 +152,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"restart agent":  {1, func() { w.host.stopAgent(); w.host.startAgent() }},
 		"erase flows":    {1, w.erase},
 		"kill switch":    {1, func() { w.host.must(w.host.StartVswitchd()) }},
-		"compare midway": {1, w.settle},
+		"compare midway": {2, w.settle},
 	}
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -150,14 +164,14 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			w.remember()
 			w.tally.steps++
 		},
-		"": func(*rapid.T) { w.wantIsolation() },
+		"": func(*rapid.T) { w.wantProgress() },
 	}
 }
 
 // plug replaces any device of that name in the same transaction. The port may have another device too.
 func (w *world) plug() {
 	device, n := pick(w, "device", devices()...), w.below("port", firstSubport)
-	w.host.vsctl(plugCommand(device, portID(n)))
+	w.host.vsctl(w.host.plugCommand(device, portID(n)))
 	w.plugged[device] = n
 }
 
@@ -231,7 +245,7 @@ func (w *world) settle() {
 	}
 	w.forget()
 	w.wantIsolation()
-	w.wantConnectivity(got.Ports)
+	w.wantVerdicts(w.wantConnectivity(got.Ports))
 }
 
 func (w *world) numberingToCopy() string {
@@ -246,7 +260,7 @@ func (w *world) freshStart(numbering string) *host {
 	twin, numbers := newHost(w.t, w.twin, w.plane.copy()), w.host.ports()
 	var plugs strings.Builder
 	for _, device := range slices.Sorted(maps.Keys(w.plugged)) {
-		plugs.WriteString(plugCommand(device, portID(w.plugged[device])) + " ofport_request=" + numbers[device].ofport)
+		plugs.WriteString(twin.plugCommand(device, portID(w.plugged[device])) + " ofport_request=" + numbers[device].ofport)
 	}
 	if plugs.Len() > 0 {
 		twin.vsctl(plugs.String())

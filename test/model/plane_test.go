@@ -16,8 +16,10 @@ type plane struct {
 	records  map[transport.Scope]map[string]transport.Record
 	watches  map[*watch]struct{}
 	withheld map[transport.Scope]bool
-	offline  bool
-	reported map[string]transport.PortStatus
+	// unreadable holds the withheld scopes that say so to a new watch.
+	unreadable map[transport.Scope]bool
+	offline    bool
+	reported   map[string]transport.PortStatus
 }
 
 type watch struct {
@@ -34,7 +36,7 @@ func (offlineError) Error() string { return "the control plane is out of reach" 
 func newPlane() *plane {
 	return &plane{
 		records: map[transport.Scope]map[string]transport.Record{}, watches: map[*watch]struct{}{},
-		withheld: map[transport.Scope]bool{}, reported: map[string]transport.PortStatus{},
+		withheld: map[transport.Scope]bool{}, unreadable: map[transport.Scope]bool{}, reported: map[string]transport.PortStatus{},
 	}
 }
 
@@ -43,6 +45,9 @@ func (p *plane) Watch(s transport.Scope, deliver func(transport.Update)) (stop f
 	w := &watch{scope: s, deliver: deliver}
 	p.change(func() {
 		p.watches[w] = struct{}{}
+		if p.unreadable[s] && p.withheld[s] && !p.offline {
+			deliver(transport.Update{Unreadable: true, Problem: s.String() + " is damaged"})
+		}
 		w.pending = []transport.Update{p.snapshot(s)}
 	})
 	return func() { p.change(func() { delete(p.watches, w) }) }
@@ -115,6 +120,31 @@ func (p *plane) withhold(s transport.Scope) { p.change(func() { p.withheld[s] = 
 func (p *plane) release(s transport.Scope)  { p.change(func() { delete(p.withheld, s) }) }
 func (p *plane) disconnect()                { p.change(func() { p.offline = true }) }
 
+// damage is withhold for a record that cannot be read.
+func (p *plane) damage(s transport.Scope) {
+	p.change(func() { p.withheld[s], p.unreadable[s] = true, true })
+}
+
+// delivers reports whether the scopes' changes reach the agent at once.
+func (p *plane) delivers(scopes ...transport.Scope) (all bool) {
+	p.change(func() {
+		all = !p.offline && !slices.ContainsFunc(scopes, func(s transport.Scope) bool { return p.withheld[s] })
+	})
+	return all
+}
+
+// recordsOf returns a scope's present records of one type.
+func recordsOf[R transport.Record](p *plane, s transport.Scope) (all []R) {
+	p.change(func() {
+		for _, record := range p.records[s] {
+			if r, ok := record.(R); ok {
+				all = append(all, r)
+			}
+		}
+	})
+	return all
+}
+
 // trickle delivers the oldest update that a scope is owed.
 func (p *plane) trickle(s transport.Scope) { p.change(func() { p.eachWatch(s, (*watch).advance) }) }
 
@@ -143,6 +173,7 @@ func (p *plane) catchUp() {
 	p.change(func() {
 		p.offline = false
 		clear(p.withheld)
+		clear(p.unreadable)
 	})
 }
 

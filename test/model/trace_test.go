@@ -1,8 +1,9 @@
 package model_test
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,11 +17,13 @@ type place struct {
 	device  string
 	tag     uint16
 	segment transport.Segment
+	// peer is the other end of a tunnel.
+	peer netip.Addr
 }
 
 func (p place) String() string {
 	if p.device == "" {
-		return fmt.Sprint(p.segment.Type, " ", p.segment.ID)
+		return fmt.Sprint(p.segment.Type, " ", p.segment.ID, " ", p.peer)
 	}
 	return fmt.Sprint(p.device, " tag ", p.tag)
 }
@@ -31,12 +34,17 @@ type tracer struct {
 	ports map[string]switchPort
 }
 
-func broadcastFrom(n int) string {
-	return fmt.Sprintf("arp,dl_src=%s,dl_dst=ff:ff:ff:ff:ff:ff,arp_op=1,arp_sha=%[1]s,arp_spa=%s,arp_tpa=10.0.0.200", mac(n), ip(n))
+// sender is the numbers of a MAC and of an IP address.
+type sender struct{ mac, ip int }
+
+func (w *world) senderOf(n int) sender { return sender{w.macs[n], w.ips[n]} }
+
+func broadcastFrom(s sender) string {
+	return fmt.Sprintf("arp,dl_src=%s,dl_dst=ff:ff:ff:ff:ff:ff,arp_op=1,arp_sha=%[1]s,arp_spa=%s,arp_tpa=10.0.0.200", mac(s.mac), ip(s.ip))
 }
 
-func unicast(from, to int) string {
-	return fmt.Sprintf("udp,dl_src=%s,dl_dst=%s,nw_src=%s,nw_dst=%s,nw_ttl=9,udp_src=9,udp_dst=53", mac(from), mac(to), ip(from), ip(to))
+func unicast(from sender, to int) string {
+	return fmt.Sprintf("udp,dl_src=%s,dl_dst=%s,nw_src=%s,nw_dst=%s,nw_ttl=9,udp_src=9,udp_dst=53", mac(from.mac), mac(to), ip(from.ip), ip(to))
 }
 
 // trace returns the places where a frame would leave, and the switch's account.
@@ -45,7 +53,7 @@ func (tr tracer) trace(from place, frame string) (exits []place, account string)
 	switch s := from.segment; {
 	case s.Type.IsTunnel():
 		in = string(s.Type) + "-flow"
-		frame += fmt.Sprintf(",tun_id=%d,tun_src=%s,tun_dst=%s", s.ID, tr.w.peers[0], tr.w.host.IPv4)
+		frame += fmt.Sprintf(",tun_id=%d,tun_src=%s,tun_dst=%s", s.ID, from.peer, tr.w.host.IPv4)
 	case in == "":
 		in, tag = uplink, uint16(s.ID)
 	}
@@ -70,6 +78,7 @@ func (tr tracer) trace(from place, frame string) (exits []place, account string)
 type headers struct {
 	tags   []uint16
 	tunnel transport.Segment
+	peer   netip.Addr
 }
 
 func (h headers) pushed(tag uint16) headers {
@@ -91,6 +100,7 @@ func (tr tracer) follow(actions string, h headers) (exits []place) {
 		case "pop_vlan":
 			h.tags = h.tags[1:]
 		case "tnl_push":
+			h.peer = netip.MustParseAddr(regexp.MustCompile(`ipv4\(src=[\d.]+,dst=([\d.]+)`).FindStringSubmatch(argument)[1])
 			h.tunnel = transport.Segment{Type: transport.GRE, ID: number(argument, "key=")}
 			for _, kind := range []transport.NetworkType{transport.VXLAN, transport.Geneve} {
 				if strings.Contains(argument, string(kind)+"(") {
@@ -122,7 +132,7 @@ func (tr tracer) exit(datapathPort string, h headers) place {
 	onWire := p.device == uplink || p.device == "br-ex"
 	switch {
 	case h.tunnel.Type != "":
-		return place{segment: h.tunnel}
+		return place{segment: h.tunnel, peer: h.peer}
 	case onWire && p.tag == 0:
 		return place{segment: transport.Segment{Type: transport.Flat, PhysicalNetwork: physnet}}
 	case onWire:
@@ -153,10 +163,49 @@ func number(text, after string) uint32 {
 	return uint32(n)
 }
 
-// wantIsolation traces frames from every place to every MAC. Each must leave only where its own network may be.
-func (w *world) wantIsolation() {
+// wantIsolation returns the deliveries that it has judged.
+func (w *world) wantIsolation() []delivery {
+	deliveries := w.traceAll()
+	if err := w.past.allows(deliveries); err != nil {
+		w.t.Fatalf("%v\n%s", err, w.host.log())
+	}
+	return deliveries
+}
+
+// entries returns each place where frames can enter the host, with a sender that may be there.
+func (w *world) entries() map[place]sender {
+	all, stranger := map[place]sender{}, sender{addresses, addresses}
+	for device, n := range w.plugged {
+		all[place{device: device}] = w.senderOf(n)
+		if n == parent {
+			for _, tag := range subportTags() {
+				all[place{device: device, tag: tag}] = w.senderOf(cmp.Or(w.subports[tag], firstSubport))
+			}
+		}
+	}
+	for segment := range w.everUsed {
+		switch {
+		case segment.Type.IsTunnel():
+			for _, peer := range w.peers {
+				all[place{segment: segment, peer: peer}] = stranger
+			}
+		case segment.Type != transport.Local:
+			all[place{segment: segment}] = stranger
+		}
+	}
+	return all
+}
+
+// delivery is a way that a frame would take through the host, with the switch's account of it.
+type delivery struct {
+	from, to place
+	account  string
+}
+
+// traceAll traces frames from every place to every MAC.
+func (w *world) traceAll() (all []delivery) {
 	tr := tracer{w, w.host.ports()}
-	probe := func(from place, sender int) {
+	for from, sender := range w.entries() {
 		frames := []string{broadcastFrom(sender)}
 		for to := range addresses {
 			frames = append(frames, unicast(sender, to))
@@ -164,32 +213,28 @@ func (w *world) wantIsolation() {
 		for _, frame := range frames {
 			exits, account := tr.trace(from, frame)
 			for _, to := range slices.DeleteFunc(exits, func(to place) bool { return to == from }) {
-				w.tally.deliveries++
-				if !slices.ContainsFunc(w.networksAt(from), func(n string) bool { return slices.Contains(w.networksAt(to), n) }) {
-					w.t.Fatalf("a frame from %v, on %q, leaves at %v, on %q:\n%s\n%s",
-						from, w.networksAt(from), to, w.networksAt(to), account, w.host.log())
-				}
+				all = append(all, delivery{from, to, account})
 			}
 		}
 	}
-	for _, device := range slices.Sorted(maps.Keys(w.plugged)) {
-		probe(place{device: device}, w.plugged[device]%addresses)
-		if w.plugged[device] == parent {
-			for _, tag := range subportTags() {
-				probe(place{device: device, tag: tag}, (firstSubport+int(tag))%addresses)
-			}
+	w.tally.deliveries += len(all)
+	return all
+}
+
+// allows returns an error if a frame leaves where its own network cannot be.
+func (p past) allows(deliveries []delivery) error {
+	for _, d := range deliveries {
+		from, to := p.networksAt(d.from), p.networksAt(d.to)
+		if !slices.ContainsFunc(from, func(network string) bool { return slices.Contains(to, network) }) {
+			return fmt.Errorf("a frame from %v, on %q, leaves at %v, on %q:\n%s", d.from, from, d.to, to, d.account)
 		}
 	}
-	for segment := range w.everUsed {
-		if segment.Type != transport.Local {
-			probe(place{segment: segment}, addresses)
-		}
-	}
+	return nil
 }
 
 // wantConnectivity keeps a switch that drops everything from passing: each port that is up hears the others of its
-// network.
-func (w *world) wantConnectivity(states map[string]transport.PortStatus) {
+// network. It returns the places of those ports.
+func (w *world) wantConnectivity(states map[string]transport.PortStatus) map[int]place {
 	tr := tracer{w, w.host.ports()}
 	places := map[int]place{}
 	for n := range ports {
@@ -207,11 +252,12 @@ func (w *world) wantConnectivity(states map[string]transport.PortStatus) {
 	}
 	for n, from := range places {
 		w.tally.portsUp++
-		exits, account := tr.trace(from, broadcastFrom(n%addresses))
+		exits, account := tr.trace(from, broadcastFrom(w.senderOf(n)))
 		for m, to := range places {
 			if to.device != from.device && w.ports[m].Network == w.ports[n].Network && !slices.Contains(exits, to) {
 				w.t.Fatalf("%s at %v does not hear %s at %v:\n%s", portID(m), to, portID(n), from, account)
 			}
 		}
 	}
+	return places
 }

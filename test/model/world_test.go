@@ -19,7 +19,7 @@ const (
 	// Ports from firstSubport on are subports of parent.
 	ports, firstSubport, parent = 6, 4, 0
 	// addresses is the number of MACs, each with its IP address. Ports on different networks have the same ones.
-	addresses = 3
+	addresses = 4
 	physnet   = "physnet1"
 )
 
@@ -72,69 +72,19 @@ type world struct {
 	subports map[uint16]int
 	plugged  map[string]int
 
-	// past holds all that has been true since the agent was last known to be up to date. It may act on any of it.
-	past struct {
-		portNetworks    map[int][]string
-		segmentNetworks map[transport.Segment][]string
-		devicePorts     map[string][]int
-		tagPorts        map[uint16][]int
-	}
+	// macs and ips have the number of each port's MAC and IP address.
+	macs, ips   [ports]int
+	connections []connection
+
+	past     past
 	everUsed map[transport.Segment]bool
 	// vlans has the segments that ever wanted each local VLAN.
 	vlans map[uint64][]string
 }
 
-func note[K, V comparable](m map[K][]V, key K, value V) {
-	if !slices.Contains(m[key], value) {
-		m[key] = append(m[key], value)
-	}
-}
-
-// remember adds the present to the past.
-func (w *world) remember() {
-	for n, p := range w.ports {
-		note(w.past.portNetworks, n, p.Network)
-	}
-	for id, n := range w.networks {
-		note(w.past.segmentNetworks, n.Segment, id)
-		note(w.vlans, favouriteVLAN(id, n.Segment), fmt.Sprint(id, n.Segment))
-		w.everUsed[n.Segment] = true
-	}
-	for device, n := range w.plugged {
-		note(w.past.devicePorts, device, n)
-	}
-	for tag, n := range w.subports {
-		note(w.past.tagPorts, tag, n)
-	}
-}
-
-func (w *world) forget() {
-	w.past.portNetworks, w.past.segmentNetworks = map[int][]string{}, map[transport.Segment][]string{}
-	w.past.devicePorts, w.past.tagPorts = map[string][]int{}, map[uint16][]int{}
-	w.remember()
-}
-
 // collided reports whether the numbers of the local VLANs may depend on the history.
 func (w *world) collided() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(w.vlans)), func(rivals []string) bool { return len(rivals) > 1 })
-}
-
-// networksAt returns the networks that the agent may take a place to be on.
-func (w *world) networksAt(p place) (networks []string) {
-	if p.device == "" {
-		return w.past.segmentNetworks[p.segment]
-	}
-	holders := w.past.devicePorts[p.device]
-	if p.tag != 0 {
-		if !slices.Contains(holders, parent) {
-			return nil
-		}
-		holders = w.past.tagPorts[p.tag]
-	}
-	for _, n := range holders {
-		networks = append(networks, w.past.portNetworks[n]...)
-	}
-	return networks
 }
 
 // placeOf returns where a port is attached. Of several devices, that with the highest ofport counts.
@@ -220,13 +170,14 @@ func (w *world) editNetwork(id string, segment transport.Segment) {
 
 func (w *world) editPort(n int) {
 	p := transport.Port{
-		ID: portID(n), Revision: w.next(), Network: w.ports[n].Network, MAC: mac(n % addresses), IPs: []netip.Addr{ip(n % addresses)},
+		ID: portID(n), Revision: w.next(), Network: w.ports[n].Network, MAC: mac(w.macs[n]), IPs: []netip.Addr{ip(w.ips[n])},
 		PortSecurity: w.flip("port security"), AdminUp: !w.seldom("disabled", 12), DHCP: w.flip("DHCP"),
 		Groups:    pick(w, "groups", []string{"g0"}, []string{"g0", "g1"}, []string{"g1"}, []string{"g1", "g0"}, nil),
 		QoSPolicy: pick(w, "policy", "", "q0", "q1"), DistributedRouter: w.seldom("router", 6),
 	}
 	if p.Network == "" || w.seldom("move", 4) {
-		p.Network = pick(w, "network", w.names...)
+		// Most ports are on one network, so that they have somebody to talk to.
+		p.Network = pick(w, "network", append([]string{w.names[0], w.names[0]}, w.names...)...)
 	}
 	if w.flip("IPv6") {
 		p.IPs = append(p.IPs, netip.MustParseAddr(fmt.Sprint("2001:db8::", n+1)))
@@ -250,7 +201,7 @@ func (w *world) unbindPort(n int) {
 
 // migrate moves a port from this host to another, or the other way.
 func (w *world) migrate(n int) {
-	endpoint := transport.Endpoint{MAC: mac(n % addresses), IPs: []netip.Addr{ip(n % addresses)}, Peer: pick(w, "peer", w.peers...)}
+	endpoint := transport.Endpoint{MAC: mac(w.macs[n]), IPs: []netip.Addr{ip(w.ips[n])}, Peer: pick(w, "peer", w.peers...)}
 	if p, here := w.ports[n]; here {
 		w.plane.put(scope(transport.EndpointsScope, p.Network), transport.Peer{Addr: endpoint.Peer})
 		w.plane.put(scope(transport.EndpointsScope, p.Network), endpoint)
@@ -326,7 +277,7 @@ func (w *world) editTrunk() {
 	clear(w.subports)
 	for i, n := range pick(w, "subports", []int{4, 5}, []int{5, 4}, []int{4}, []int{5}, nil) {
 		w.subports[subportTags()[i]] = n
-		trunk.Subports = append(trunk.Subports, transport.Subport{Port: portID(n), VLAN: subportTags()[i], MAC: mac(n % addresses)})
+		trunk.Subports = append(trunk.Subports, transport.Subport{Port: portID(n), VLAN: subportTags()[i], MAC: mac(w.macs[n])})
 	}
 	if !w.store(scope(transport.TrunkScope, trunk.Parent), trunk) {
 		clear(w.subports)
