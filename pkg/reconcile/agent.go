@@ -10,6 +10,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/feature"
+	"github.com/ovsagentd/ovsagentd/internal/service"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -22,9 +23,9 @@ type Agent struct {
 	// host, features and guard may be used only on the driver's goroutine.
 	host     *wish.Host
 	features feature.Set
-	guard    *guardService
+	guard    *service.Guard
 	// hybrid is nil unless the control plane is Neutron.
-	hybrid *hybridService
+	hybrid *service.Hybrid
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.
@@ -35,20 +36,8 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	}
 	a := &Agent{cfg: cfg, host: wish.NewHost(cfg.IntegrationBridge)}
 	a.features = feature.Register(a.host, cfg.features())
-	a.guard = &guardService{cfg: cfg.Guard, log: cfg.Log, feature: a.features.Guard, state: "off"}
 	driver := cfg.driver()
-	driver.Services = []drive.Service{a.guard, &deviceService{feature: a.features.Device}, &limitsService{cfg: cfg, feature: a.features.Limits}}
-	driver.Admit = a.admit
-	if cfg.underNeutron() {
-		a.hybrid = newHybridService(cfg, a.host, a.features.Firewall)
-		driver.Services = append(driver.Services, a.hybrid)
-	}
-	if len(cfg.SharedDevices) > 0 {
-		driver.Services = append(driver.Services, &fdbService{log: cfg.Log, feature: a.features.FDB})
-	}
-	if cfg.IGMP.Snooping {
-		driver.Services = append(driver.Services, &snoopingService{cfg: cfg, feature: a.features.IGMP})
-	}
+	driver.Services, driver.Admit = a.services(), a.admit
 	a.driver = drive.New(a.host, driver, t)
 	return a, nil
 }
@@ -58,7 +47,7 @@ func (a *Agent) admit(ctx context.Context, db monitor.Update) error {
 	if err := errors.Join(a.cfg.obstacles(db)...); err != nil || !a.cfg.underNeutron() {
 		return err
 	}
-	a.hybrid.admit(ctx, db)
+	a.hybrid.Admit(ctx, db)
 	if err := a.cfg.prepareRollback(ctx, db); err != nil {
 		a.cfg.Log.Warn().Err(err).Msg("cannot give the bridges a controller; a rollback to Neutron's agent may lose packets")
 	}

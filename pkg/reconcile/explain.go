@@ -16,6 +16,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/service"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -71,7 +72,7 @@ type findings struct {
 	plug     pipeline.Plug
 	shares   []share
 	rules    map[int][]transport.Rule // By index in DependsOn.
-	guard    guardService
+	guard    service.Guard
 	counted  flows.Bridge
 }
 
@@ -137,11 +138,11 @@ func (f *findings) countGuarded() {
 	if f.Device == "" {
 		return
 	}
-	f.Guard = f.guard.state
-	if f.guard.program == nil {
+	f.Guard = f.guard.State
+	if f.guard.Program == nil {
 		return
 	}
-	switch stats, wanted := f.guard.program.Stats(f.Device); {
+	switch stats, wanted := f.guard.Program.Stats(f.Device); {
 	case !wanted:
 		f.Guard = "not on this device"
 	case !stats.Active:

@@ -99,7 +99,7 @@ type Timeline struct {
 // Status returns the agent's health. It is answered by the agent's loop, so it also shows that the loop is alive.
 func (a *Agent) Status(ctx context.Context) (s Status, err error) {
 	var program *guard.Guard
-	err = a.driver.Ask(ctx, func() { s, program = a.status(), a.guard.program })
+	err = a.driver.Ask(ctx, func() { s, program = a.status(), a.guard.Program })
 	if err == nil && program != nil {
 		t := program.Totals()
 		s.GuardedDevices = t.Devices
@@ -115,7 +115,7 @@ func (a *Agent) status() Status {
 		Synced: d.InSync(), Awaited: d.Awaited(), Backlog: d.Backlog(), LeftOut: d.LeftOut(),
 		OVSDBConnected: d.DatabaseConnected(), OVSVersion: h.System.Peek()[struct{}{}].Version,
 		Ports:      map[transport.State]int{transport.Up: 0, transport.Waiting: 0, transport.Down: 0, transport.Failed: 0},
-		LocalVLANs: h.VLANs.Len(), Meters: h.Meters.Len(), Guard: a.guard.state,
+		LocalVLANs: h.VLANs.Len(), Meters: h.Meters.Len(), Guard: a.guard.State,
 		Counts: Counts{
 			Reconciles: h.Graph.Runs(), Batches: counts.Batches, FlowChanges: counts.FlowChanges, OVSDBWrites: d.DatabaseWrites(),
 			Repairs: counts.Repairs, Rejections: counts.Rejections, Clashes: counts.Clashes,

@@ -1,4 +1,4 @@
-package reconcile
+package service
 
 import (
 	"context"
@@ -18,14 +18,16 @@ import (
 // fdbRefresh is how often the entries are written again, since a NIC loses them when its driver is reloaded.
 const fdbRefresh = 10 * time.Second
 
-// fdbService keeps the forwarding tables of the NICs that have SR-IOV ports. It implements drive.Service.
-type fdbService struct {
-	log     zerolog.Logger
-	feature *fdb.Feature
+// FDB keeps the forwarding tables of the NICs that have SR-IOV ports.
+type FDB struct {
+	Log     zerolog.Logger
+	Feature *fdb.Feature
+
 	changes *events.Bus[fdb.Entry, bool]
 }
 
-func (s *fdbService) Start(*drive.Driver) func(context.Context) {
+// Start implements drive.Service.
+func (s *FDB) Start(*drive.Driver) func(context.Context) {
 	wake := make(chan struct{}, 1)
 	s.changes = events.NewBus[fdb.Entry, bool](wake)
 	return func(ctx context.Context) {
@@ -51,7 +53,7 @@ func (s *fdbService) Start(*drive.Driver) func(context.Context) {
 					delete(failing, e)
 				case !failing[e]:
 					failing[e] = true
-					s.log.Warn().Err(err).Str("device", e.Device).Stringer("mac", e.MAC).
+					s.Log.Warn().Err(err).Str("device", e.Device).Stringer("mac", e.MAC).
 						Msg("cannot update the NIC's forwarding table; its SR-IOV ports may not reach this MAC")
 				}
 			}
@@ -59,13 +61,15 @@ func (s *fdbService) Start(*drive.Driver) func(context.Context) {
 	}
 }
 
-func (s *fdbService) Update() {
-	if changes := s.feature.TakeChanges(); changes != nil {
+// Update implements drive.Service.
+func (s *FDB) Update() {
+	if changes := s.Feature.TakeChanges(); changes != nil {
 		s.changes.Publish(events.Delta[fdb.Entry, bool]{Put: changes})
 	}
 }
 
-func (*fdbService) InSync() {}
+// InSync implements drive.Service.
+func (*FDB) InSync() {}
 
 // writeFDB does what `bridge fdb add` or `bridge fdb del` does, and is content if there was nothing to do.
 func writeFDB(e fdb.Entry, wanted bool) error {

@@ -1,4 +1,4 @@
-package reconcile
+package service
 
 import (
 	"cmp"
@@ -22,10 +22,18 @@ const (
 	limitsDelay = 20 * time.Millisecond
 )
 
-// limitsService keeps the limits of connection tracking on the switch. It implements drive.Service.
-type limitsService struct {
-	cfg     Config
-	feature *limits.Feature
+// Limits keeps the limits of connection tracking on the switch.
+type Limits struct {
+	Feature  *limits.Feature
+	Datapath conntrack.Datapath
+	// PerZone is how many connections one network may hold, or zero.
+	PerZone int
+	// FragmentPool says that the datapath has a pool of fragments to look after.
+	FragmentPool bool
+	// Timeout bounds each request to the switch.
+	Timeout time.Duration
+	Log     zerolog.Logger
+
 	// zones tells of the zones that come into use and go out of it, and restarts of each new connection to br-int.
 	zones    *events.Bus[pipeline.VLAN, bool]
 	restarts []chan struct{}
@@ -36,13 +44,14 @@ type limitsService struct {
 	connection drive.Switch
 }
 
-func (s *limitsService) Start(d *drive.Driver) func(context.Context) {
+// Start implements drive.Service.
+func (s *Limits) Start(d *drive.Driver) func(context.Context) {
 	zoneNews, poolNews := make(chan struct{}, 1), make(chan struct{}, 1)
 	s.driver, s.restarts = d, []chan struct{}{zoneNews, poolNews}
 	s.zones, s.policies = events.NewBus[pipeline.VLAN, bool](zoneNews), events.NewBus[struct{}, limits.FragmentPolicy](d.Wake())
 	return func(ctx context.Context) {
 		var running sync.WaitGroup
-		if s.cfg.hasFragmentPool() {
+		if s.FragmentPool {
 			running.Go(func() { s.keepPool(ctx, poolNews) })
 		}
 		s.keepZones(ctx, zoneNews)
@@ -50,27 +59,21 @@ func (s *limitsService) Start(d *drive.Driver) func(context.Context) {
 	}
 }
 
-func (c Config) datapath() conntrack.Datapath {
-	return conntrack.Datapath{RunDir: c.RunDir, Type: c.DatapathType}
-}
-
-func (c Config) hasFragmentPool() bool { return c.datapath().IsUserspace() && !c.Firewall.Disabled }
-
 // attempt runs work within the time that a request may take, and logs its failure.
-func (s *limitsService) attempt(ctx context.Context, log zerolog.Logger, work func(context.Context) error) {
-	bounded, cancel := context.WithTimeout(ctx, s.cfg.RequestTimeout)
+func (s *Limits) attempt(ctx context.Context, log zerolog.Logger, work func(context.Context) error) {
+	bounded, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	if err := work(bounded); err != nil && ctx.Err() == nil {
 		log.Warn().Err(err).Msg("cannot set the limits of connection tracking, so one network may use up what all share")
 	}
 }
 
-func (s *limitsService) hourlyLog() zerolog.Logger {
-	return s.cfg.Log.Sample(&zerolog.BurstSampler{Burst: 2, Period: time.Hour})
+func (s *Limits) hourlyLog() zerolog.Logger {
+	return s.Log.Sample(&zerolog.BurstSampler{Burst: 2, Period: time.Hour})
 }
 
-func (s *limitsService) keepZones(ctx context.Context, news <-chan struct{}) {
-	zones, log := conntrack.Zones{Datapath: s.cfg.datapath(), PerZone: s.cfg.Limits.ConnectionsPerNetwork}, s.hourlyLog()
+func (s *Limits) keepZones(ctx context.Context, news <-chan struct{}) {
+	zones, log := conntrack.Zones{Datapath: s.Datapath, PerZone: s.PerZone}, s.hourlyLog()
 	for {
 		select {
 		case <-ctx.Done():
@@ -84,12 +87,12 @@ func (s *limitsService) keepZones(ctx context.Context, news <-chan struct{}) {
 	}
 }
 
-func (s *limitsService) keepPool(ctx context.Context, restarted <-chan struct{}) {
+func (s *Limits) keepPool(ctx context.Context, restarted <-chan struct{}) {
 	fragments, log := conntrack.Fragments{
-		Datapath: s.cfg.datapath(), Log: s.cfg.Log, Publish: func(p limits.FragmentPolicy) { s.policies.Put(struct{}{}, p) },
+		Datapath: s.Datapath, Log: s.Log, Publish: func(p limits.FragmentPolicy) { s.policies.Put(struct{}{}, p) },
 	}, s.hourlyLog()
 	for again := time.Duration(0); ; {
-		noticed := s.feature.Fragmenting
+		noticed := s.Feature.Fragmenting
 		if again != 0 {
 			noticed = nil // The flows go on telling for a moment, and for as long as br-int is held.
 		}
@@ -107,19 +110,20 @@ func (s *limitsService) keepPool(ctx context.Context, restarted <-chan struct{})
 		})
 		if again != 0 {
 			select {
-			case <-s.feature.Fragmenting: // It has been acted on.
+			case <-s.Feature.Fragmenting: // It has been acted on.
 			default:
 			}
 		}
 	}
 }
 
-func (s *limitsService) Update() {
-	for zone := range s.feature.Zones.TakeChanged() {
-		_, inUse := s.feature.Zones.One(zone)
+// Update implements drive.Service.
+func (s *Limits) Update() {
+	for zone := range s.Feature.Zones.TakeChanged() {
+		_, inUse := s.Feature.Zones.One(zone)
 		s.zones.Put(zone, inUse)
 	}
-	s.feature.Fragments.Apply(s.policies.Take())
+	s.Feature.Fragments.Apply(s.policies.Take())
 	if now := s.driver.Connection(); now != s.connection {
 		if s.connection = now; now == nil {
 			return
@@ -133,4 +137,5 @@ func (s *limitsService) Update() {
 	}
 }
 
-func (*limitsService) InSync() {}
+// InSync implements drive.Service.
+func (*Limits) InSync() {}

@@ -1,4 +1,4 @@
-package reconcile
+package service
 
 import (
 	"cmp"
@@ -25,16 +25,16 @@ const hybridRetry, hybridReview = 5 * time.Second, time.Minute
 // connections has the inherited connections of each device.
 type connections = map[string][]firewall.Connection
 
-// hybridService takes over from Neutron's iptables_hybrid firewall, and does nothing on a host without its devices.
-// It implements drive.Service.
-type hybridService struct {
-	cfg      Config
-	log      zerolog.Logger
-	firewall *firewall.Feature
+// Hybrid takes over from Neutron's iptables_hybrid firewall, and does nothing on a host without its devices.
+type Hybrid struct {
+	// likeIPTables keeps the kernel ready for that firewall's return.
+	likeIPTables bool
+	log          zerolog.Logger
+	firewall     *firewall.Feature
 	// devices has the port id of each hybrid port's device.
 	devices *graph.Offers[string, string]
 
-	// found is set by admit, before the service starts.
+	// found is set by Admit, before the service starts.
 	found connections
 
 	driver *drive.Driver
@@ -43,8 +43,9 @@ type hybridService struct {
 	plugged   *events.Bus[struct{}, hybrid.Plugs]
 }
 
-func newHybridService(cfg Config, h *wish.Host, f *firewall.Feature) *hybridService {
-	s := &hybridService{cfg: cfg, log: cfg.Log, firewall: f, devices: graph.NewOffers[string, string](h.Graph).Tracked()}
+// NewHybrid returns the service, and has h tell it of the hybrid ports' devices.
+func NewHybrid(h *wish.Host, f *firewall.Feature, likeIPTables bool, log zerolog.Logger) *Hybrid {
+	s := &Hybrid{likeIPTables: likeIPTables, log: log, firewall: f, devices: graph.NewOffers[string, string](h.Graph).Tracked()}
 	h.Hooks.Device = append(h.Hooks.Device, func(v *wish.View, d wish.Device) (taken bool) {
 		if hybrid.IsDevice(d.Name) {
 			s.devices.Offer(v, d.Name, d.ExternalIDs["iface-id"])
@@ -54,8 +55,8 @@ func newHybridService(cfg Config, h *wish.Host, f *firewall.Feature) *hybridServ
 	return s
 }
 
-// admit reads the connections that must be in the very first flows.
-func (s *hybridService) admit(ctx context.Context, db monitor.Update) {
+// Admit reads the connections that must be in the very first flows.
+func (s *Hybrid) Admit(ctx context.Context, db monitor.Update) {
 	for _, i := range db.Interfaces.Put {
 		if hybrid.IsDevice(i.Name) {
 			var err error
@@ -67,7 +68,8 @@ func (s *hybridService) admit(ctx context.Context, db monitor.Update) {
 	}
 }
 
-func (s *hybridService) Start(d *drive.Driver) func(context.Context) {
+// Start implements drive.Service.
+func (s *Hybrid) Start(d *drive.Driver) func(context.Context) {
 	wake := make(chan struct{}, 1)
 	s.driver, s.plugged = d, events.NewBus[struct{}, hybrid.Plugs](wake)
 	s.inherit(s.found)
@@ -103,7 +105,7 @@ func (s *hybridService) Start(d *drive.Driver) func(context.Context) {
 }
 
 // Update lets iptables go only once the switch has acknowledged the flows of every port that was working.
-func (s *hybridService) Update() {
+func (s *Hybrid) Update() {
 	bridge := s.driver.Host.Integration
 	s.filtering = s.filtering || s.driver.BridgeStatus(bridge.Name).State == drive.InSync && bridge.Awaited.Len() == 0
 	if s.filtering && len(s.devices.TakeChanged()) > 0 {
@@ -115,12 +117,13 @@ func (s *hybridService) Update() {
 	}
 }
 
-func (*hybridService) InSync() {}
+// InSync implements drive.Service.
+func (*Hybrid) InSync() {}
 
-func (s *hybridService) retire(ctx context.Context, devices hybrid.Plugs) error {
+func (s *Hybrid) retire(ctx context.Context, devices hybrid.Plugs) error {
 	tables, err := hybrid.Read(ctx)
 	if err == nil {
-		err = tables.Retire(ctx, devices, s.cfg.Firewall.LikeIPTables)
+		err = tables.Retire(ctx, devices, s.likeIPTables)
 	}
 	if err == nil && tables.Filtering() {
 		s.log.Info().Int("ports", len(devices)).Msg("removed the iptables rules of Neutron's agent; OpenFlow filters its ports")
@@ -130,7 +133,7 @@ func (s *hybridService) retire(ctx context.Context, devices hybrid.Plugs) error 
 
 // review gives the firewall the kernel's connections: all of them, or only those that it has already. It returns when to
 // do so again.
-func (s *hybridService) review(ctx context.Context, all bool) <-chan time.Time {
+func (s *Hybrid) review(ctx context.Context, all bool) <-chan time.Time {
 	now, err := readConnections(ctx)
 	if err != nil {
 		return time.After(hybridReview)
@@ -158,7 +161,7 @@ func (s *hybridService) review(ctx context.Context, all bool) <-chan time.Time {
 	return time.After(hybridReview)
 }
 
-func (s *hybridService) inherit(all connections) {
+func (s *Hybrid) inherit(all connections) {
 	s.firewall.Inherited.Apply(events.Delta[string, []firewall.Connection]{Snapshot: true, Put: all})
 }
 

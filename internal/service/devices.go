@@ -1,4 +1,4 @@
-package reconcile
+package service
 
 import (
 	"context"
@@ -18,14 +18,16 @@ const (
 	replacedCheckInterval = 500 * time.Millisecond
 )
 
-// deviceService has the kernel answer the device feature's questions. It implements drive.Service.
-type deviceService struct {
-	feature   *device.Feature
+// Devices has the kernel answer the device feature's questions.
+type Devices struct {
+	Feature *device.Feature
+
 	questions *events.Bus[string, device.Question]
 	findings  *events.Bus[string, device.Finding]
 }
 
-func (s *deviceService) Start(d *drive.Driver) func(context.Context) {
+// Start implements drive.Service.
+func (s *Devices) Start(d *drive.Driver) func(context.Context) {
 	asked := make(chan struct{}, 1)
 	s.questions, s.findings = events.NewBus[string, device.Question](asked), events.NewBus[string, device.Finding](d.Wake())
 	return func(ctx context.Context) {
@@ -73,15 +75,17 @@ func findDevices(questions map[string]device.Question) map[string]device.Finding
 	return findings
 }
 
-func (s *deviceService) Update() {
-	for name := range s.feature.Questions.TakeChanged() {
-		if q, asked := s.feature.Questions.One(name); asked {
+// Update implements drive.Service.
+func (s *Devices) Update() {
+	for name := range s.Feature.Questions.TakeChanged() {
+		if q, asked := s.Feature.Questions.One(name); asked {
 			s.questions.Put(name, q)
 		} else {
 			s.questions.Publish(events.Delta[string, device.Question]{Delete: []string{name}})
 		}
 	}
-	s.feature.Findings.Apply(s.findings.Take())
+	s.Feature.Findings.Apply(s.findings.Take())
 }
 
-func (*deviceService) InSync() {}
+// InSync implements drive.Service.
+func (*Devices) InSync() {}

@@ -1,4 +1,4 @@
-package reconcile
+package service
 
 import (
 	"context"
@@ -21,12 +21,13 @@ const (
 	copiesPerMessage = 200
 )
 
-// snoopingService runs the Snooper away from the loop, and sends its queries. It implements drive.Service.
-type snoopingService struct {
-	cfg     Config
-	feature *igmp.Feature
-	driver  *drive.Driver
+// Snooping runs the Snooper away from the loop, and sends its queries.
+type Snooping struct {
+	// Host is the name of the host.
+	Host    string
+	Feature *igmp.Feature
 
+	driver    *drive.Driver
 	news      chan struct{}
 	listeners *events.Bus[igmp.Listener, igmp.Receiver]
 	lists     *events.Bus[igmp.List, igmp.Members]
@@ -35,21 +36,23 @@ type snoopingService struct {
 	synced     atomic.Bool
 }
 
-func (s *snoopingService) Start(d *drive.Driver) func(context.Context) {
+// Start implements drive.Service.
+func (s *Snooping) Start(d *drive.Driver) func(context.Context) {
 	s.driver, s.news = d, make(chan struct{}, 1)
 	s.listeners, s.lists = events.NewBus[igmp.Listener, igmp.Receiver](s.news), events.NewBus[igmp.List, igmp.Members](d.Wake())
 	return s.run
 }
 
-func (s *snoopingService) Update() {
-	for l := range s.feature.Listeners.TakeChanged() {
-		if r, open := s.feature.Listeners.One(l); open {
+// Update implements drive.Service.
+func (s *Snooping) Update() {
+	for l := range s.Feature.Listeners.TakeChanged() {
+		if r, open := s.Feature.Listeners.One(l); open {
 			s.listeners.Put(l, r)
 		} else {
 			s.listeners.Publish(events.Delta[igmp.Listener, igmp.Receiver]{Delete: []igmp.Listener{l}})
 		}
 	}
-	s.feature.Lists.Apply(s.lists.Take())
+	s.Feature.Lists.Apply(s.lists.Take())
 	sw, _ := s.driver.Connection().(*flows.Switch)
 	if s.connection.Swap(sw) != sw && !s.synced.Load() {
 		// The last run's lists are about to go, so its mode must go first. Nothing is waiting on a new connection.
@@ -57,7 +60,8 @@ func (s *snoopingService) Update() {
 	}
 }
 
-func (s *snoopingService) InSync() {
+// InSync implements drive.Service.
+func (s *Snooping) InSync() {
 	s.synced.Store(true)
 	select {
 	case s.news <- struct{}{}:
@@ -76,11 +80,11 @@ func setMode(sw *flows.Switch, m igmp.Mode) {
 	sendFrame(sw, igmp.Query{}.Frame(transport.MAC{}), m.Set())
 }
 
-func (s *snoopingService) run(ctx context.Context) {
+func (s *Snooping) run(ctx context.Context) {
 	// Each host has a locally administered MAC of its own, so that other switches do not see one move.
-	sum := sha256.Sum256([]byte(s.cfg.Host))
+	sum := sha256.Sum256([]byte(s.Host))
 	q := querier{
-		Snooper: igmp.NewSnooper(s.feature.Options), mac: transport.MAC(append([]byte{2}, sum[:5]...)),
+		Snooper: igmp.NewSnooper(s.Feature.Options), mac: transport.MAC(append([]byte{2}, sum[:5]...)),
 		receivers: map[igmp.Listener]igmp.Receiver{},
 	}
 	for ticks := time.Tick(snoopingTick); ; {
@@ -88,7 +92,7 @@ func (s *snoopingService) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case heard = <-s.feature.Heard:
+		case heard = <-s.Feature.Heard:
 		case <-s.news:
 		case <-ticks:
 			q.ask(time.Now())

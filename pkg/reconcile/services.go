@@ -1,0 +1,38 @@
+package reconcile
+
+import (
+	"github.com/ovsagentd/ovsagentd/internal/conntrack"
+	"github.com/ovsagentd/ovsagentd/internal/drive"
+	"github.com/ovsagentd/ovsagentd/internal/guard"
+	"github.com/ovsagentd/ovsagentd/internal/service"
+)
+
+// services returns the I/O of the features that are in use.
+func (a *Agent) services() []drive.Service {
+	c, f := a.cfg, a.features
+	a.guard = &service.Guard{Log: c.Log, Feature: f.Guard}
+	if c.Guard.Enabled {
+		a.guard.Config = &guard.Config{PinPath: c.Guard.PinPath, MaxPacketsPerSecond: c.Guard.MaxPacketsPerSecond}
+	}
+	all := []drive.Service{a.guard, &service.Devices{Feature: f.Device}, &service.Limits{
+		Feature: f.Limits, Datapath: c.datapath(), PerZone: c.Limits.ConnectionsPerNetwork, FragmentPool: c.hasFragmentPool(),
+		Timeout: c.RequestTimeout, Log: c.Log,
+	}}
+	if c.underNeutron() {
+		a.hybrid = service.NewHybrid(a.host, f.Firewall, c.Firewall.LikeIPTables, c.Log)
+		all = append(all, a.hybrid)
+	}
+	if len(c.SharedDevices) > 0 {
+		all = append(all, &service.FDB{Log: c.Log, Feature: f.FDB})
+	}
+	if c.IGMP.Snooping {
+		all = append(all, &service.Snooping{Host: c.Host, Feature: f.IGMP})
+	}
+	return all
+}
+
+func (c Config) datapath() conntrack.Datapath {
+	return conntrack.Datapath{RunDir: c.RunDir, Type: c.DatapathType}
+}
+
+func (c Config) hasFragmentPool() bool { return c.datapath().IsUserspace() && !c.Firewall.Disabled }
