@@ -73,11 +73,13 @@ linters:
           allow:
             - github.com/ovsagentd/ovsagentd/internal/dhcp
             - github.com/ovsagentd/ovsagentd/internal/graph
+            - github.com/ovsagentd/ovsagentd/internal/inet
             - github.com/ovsagentd/ovsagentd/internal/ipproto
             - github.com/ovsagentd/ovsagentd/internal/ovsdb
             - github.com/ovsagentd/ovsagentd/internal/pipeline
             - github.com/ovsagentd/ovsagentd/internal/stored
             - github.com/ovsagentd/ovsagentd/internal/wish
+            - github.com/ovsagentd/ovsagentd/pkg/events
             - github.com/ovsagentd/ovsagentd/pkg/flows
             - github.com/ovsagentd/ovsagentd/pkg/monitor
             - github.com/ovsagentd/ovsagentd/pkg/transport$

@@ -64,12 +64,12 @@ func TestARefusalReachesThePortsThatNeedItAndNoOthers(t *testing.T) {
 		state  transport.State
 		reason string
 	}{
-		"in_port=1,vlan":    {transport.Failed, "plug of port r1: the switch refused"},
-		"ip_src=10.1.0.1 ":  {transport.Failed, "addresses of port r1: the switch refused"},
-		"tcp_dst=81":        {transport.Failed, "security group red: ingress IPv4 tcp 81 from group red: the switch refused"},
-		"tun_id=0x1,":       {transport.Failed, "network red: the switch refused"},
-		"ip_src=10.1.0.9":   {transport.Up, "10.1.0.9/32: the switch refused"},
-		"02:00:00:00:01:09": {transport.Up, "endpoint/02:00:00:00:01:09: the switch refused"},
+		"in_port=1,vlan":          {transport.Failed, "plug of port r1: the switch refused"},
+		"ip_src=10.1.0.1 actions": {transport.Failed, "addresses of port r1: the switch refused"},
+		"tcp_dst=81":              {transport.Failed, "security group red: ingress IPv4 tcp 81 from group red: the switch refused"},
+		"tun_id=0x1,":             {transport.Failed, "network red: the switch refused"},
+		"ip_src=10.1.0.9":         {transport.Up, "10.1.0.9/32: the switch refused"},
+		"02:00:00:00:01:09":       {transport.Up, "endpoint/02:00:00:00:01:09: the switch refused"},
 	} {
 		t.Run(flow, func(t *testing.T) {
 			h := drivetest.New(t, twoTenants)

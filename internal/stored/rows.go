@@ -20,10 +20,10 @@ const (
 	HostKey         = "ovsagentd-host"
 )
 
-// InstalledKey, in an Interface's external_ids, says that the switch has every flow of its port.
+// InstalledKey is in an Interface's external_ids, and says that the switch has every flow of its port.
 const InstalledKey = "ovsagentd-installed"
 
-// ShaperKey, in a QoS row's external_ids, names the physical bridge whose devices the agent made the row for.
+// ShaperKey is in a QoS row's external_ids, and names the physical bridge whose devices the agent made the row for.
 const ShaperKey = "ovsagentd-bridge"
 
 // DeadVLAN is the tag of a closed port.

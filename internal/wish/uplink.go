@@ -29,7 +29,7 @@ func (b *Bridge) Carry(v *View, s Segment, tag uint16) Condition {
 			pipeline.Untag(tag), s.VLAN.Load(), flows.Load(pipeline.RegFlags, pipeline.FromUplink.Bit()),
 			pipeline.UplinkKey.Load(pipeline.RegPort), pipeline.Arrived.Goto()),
 		pipeline.ToUplink.Flow(pipeline.Normal, s.VLAN.Is()).Do(pipeline.OutputTagged(near, uint16(s.VLAN))))
-	if !state.Up && !(carried && state.Held) {
+	if works := state.Up || carried && state.Held; !works {
 		return Waiting("bridge " + b.Name)
 	}
 	return Up()

@@ -60,7 +60,7 @@ func (f *Feature) inherit(v *wish.View, p wish.Port, at wish.Attachment, open bo
 		}
 	}
 	// Most ports may send anything, so a server's replies need their flows least.
-	all := append(asClient, asServer...)
+	all := slices.Concat(asClient, asServer)
 	f.Integration.Install(v, all[:min(len(all), MaxInherited)]...)
 }
 

@@ -34,7 +34,7 @@ func newIndex(found *wish.FoundFlows, role pipeline.Role) *index {
 	}
 	x := &index{source: found, flows: map[wish.Subject][]flows.Flow{}}
 	for _, f := range spares {
-		if s, clear := subjectOf(f); clear {
+		if s, ok := subjectOf(f); ok {
 			x.flows[s] = append(x.flows[s], f)
 		}
 	}
@@ -49,7 +49,7 @@ func (x *index) take(s wish.Subject) []flows.Flow {
 }
 
 // attribution returns the subject of a flow, and false if it has several.
-type attribution func(flows.Flow) (_ wish.Subject, clear bool)
+type attribution func(flows.Flow) (wish.Subject, bool)
 
 func onIntegrationBridge(all []flows.Flow) attribution {
 	ports, plugged := map[pipeline.Plug]wish.Subject{}, map[flows.OFPort]bool{}

@@ -35,10 +35,11 @@ type verdict struct {
 func (e *evidence) bySegmentReport(ctx context.Context, n Network, host string) (verdict, error) {
 	var report schema.SegmentReport
 	entry := e.status[schema.SegmentStatusKey(host, n.Segment)]
-	switch {
-	case !entry.Live():
+	if !entry.Live() {
 		return verdict{}, nil
-	case json.Unmarshal(entry.Value, &report) != nil || report.Network != n.ID:
+	}
+	switch readable := json.Unmarshal(entry.Value, &report) == nil; {
+	case !readable || report.Network != n.ID:
 		return verdict{holder, report.Network}, nil
 	case report.Store != e.Store: // Its revisions mean nothing here. A network that was restored is the same network.
 		return verdict{standing: member}, nil
