@@ -56,11 +56,14 @@ func (o *Offers[K, V]) All(v *View, key K) []V {
 	return o.values[key].Values()
 }
 
-// Has reports whether key has a value.
-func (o *Offers[K, V]) Has(v *View, key K) bool {
+// Count returns how many values key has.
+func (o *Offers[K, V]) Count(v *View, key K) int {
 	o.cells.read(v, key)
-	return o.values[key].Len() > 0
+	return o.values[key].Len()
 }
+
+// Has reports whether key has a value.
+func (o *Offers[K, V]) Has(v *View, key K) bool { return o.Count(v, key) > 0 }
 
 // Sustain is Has, and also keeps the owners of the values alive if they belong to a Derived.
 func (o *Offers[K, V]) Sustain(v *View, key K) bool {

@@ -37,11 +37,11 @@ func (m *model) endpointRecords(v *view) []transport.Record {
 	return nil
 }
 
-// endpointsOf says where frames for one port go. A bound port has an endpoint at once, so that it is reachable as soon as
-// it is plugged, but ARP is answered for it only while it is active: its addresses may have moved to another port.
+// endpointsOf says where frames for one port go.
 func (m *model) endpointsOf(v *view, p *port) []transport.Record {
 	hosts, single := m.hostsOf(v, p)
 	var records []transport.Record
+	peers := make([]netip.Addr, len(hosts))
 	located := len(hosts) > 0
 	for i, host := range hosts {
 		if segment, bound := p.segmentOn(host); host == m.host || host == "" || !bound || !segment.Type.IsTunnel() {
@@ -59,18 +59,37 @@ func (m *model) endpointsOf(v *view, p *port) []transport.Record {
 			continue
 		}
 		records = append(records, transport.Peer{Addr: addr})
-		if single && i == 0 && !p.mac.IsZero() {
-			endpoint := transport.Endpoint{MAC: p.mac, Peer: addr, Movable: len(hosts) > 1 || !p.secured()}
-			if p.status == statusActive {
-				endpoint.IPs = p.ips
-			}
-			records = append(records, endpoint)
-		}
+		peers[i] = addr
+	}
+	if single && !p.mac.IsZero() {
+		records = append(records, m.endpointAt(p, peers)...)
 	}
 	if located {
 		m.markLocated(v, p)
 	}
 	return records
+}
+
+// endpointAt returns the endpoint of a port, if it has one, given the tunnel address of each host in hostsOf that is
+// a peer. A bound port has an endpoint at once, so that it is reachable as soon as it is plugged, but ARP is answered for
+// it only while it is active: its addresses may have moved to another port.
+func (m *model) endpointAt(p *port, peers []netip.Addr) []transport.Record {
+	record := transport.Port{PortSecurity: p.secured(), Pinned: p.isInfrastructure(), AddressPairs: p.pairs}
+	e := transport.Endpoint{
+		MAC: p.mac, Peer: peers[0], Movable: !record.PortSecurity && !record.Pinned, Borrowable: transport.BorrowableBy(record),
+	}
+	if p.isMigrating() {
+		e.Target = peers[1]
+	}
+	if p.host == m.host {
+		e.Peer, e.Target = e.Target, netip.Addr{}
+	} else if p.status == statusActive {
+		e.IPs = p.ips
+	}
+	if !e.Peer.IsValid() {
+		return nil
+	}
+	return []transport.Record{e}
 }
 
 // hostsOf returns the hosts that may send or receive p's frames. If single, its MAC is known to be on the first.

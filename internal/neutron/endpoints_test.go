@@ -169,20 +169,27 @@ func TestWithL2populationAHostIsAdmittedOnlyOnItsOwnNetworks(t *testing.T) {
 	w.wantKeys(w.known(transport.EndpointsScope, recordedNetwork), "endpoint/fa:16:3e:00:00:12", "peer/10.99.1.13")
 }
 
-func TestOnlyASecuredPortAtRestIsPinnedToItsHost(t *testing.T) {
+func TestAnEndpointSaysWhereElseItsMACMayBe(t *testing.T) {
 	unsecured := fields{"security": wrap("PortSecurity", fields{"port_security_enabled": false})}
+	h2, h3 := addr("10.99.1.12"), addr("10.99.1.13")
 	for name, c := range map[string]struct {
-		change  fields
-		movable bool
+		host   string
+		change fields
+		want   transport.Endpoint
 	}{
-		"secured": {nil, false}, "unsecured": {unsecured, true}, "migrating": {migrating("h2", "h3"), true},
-		"migrating here": {migrating("h2", "h1"), true}, "DHCP": {fields{"device_owner": "network:dhcp"}, true},
+		"secured":        {"h2", nil, transport.Endpoint{Peer: h2}},
+		"unsecured":      {"h2", unsecured, transport.Endpoint{Peer: h2, Movable: true, Borrowable: transport.BorrowableBy(transport.Port{})}},
+		"migrating":      {"h2", migrating("h2", "h3"), transport.Endpoint{Peer: h2, Target: h3}},
+		"migrating here": {"h2", migrating("h2", "h1"), transport.Endpoint{Peer: h2}},
+		"migrating away": {"h1", migrating("h1", "h3"), transport.Endpoint{Peer: h3}},
+		"DHCP":           {"h2", fields{"device_owner": "network:dhcp"}, transport.Endpoint{Peer: h2}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			w.save(vm("11", "h2", c.change))
-			records := w.known(transport.EndpointsScope, recordedNetwork).records
-			wantEqual(t, records["endpoint/fa:16:3e:00:00:11"].(transport.Endpoint).Movable, c.movable)
+			w.save(vm("11", c.host, c.change))
+			got := w.known(transport.EndpointsScope, recordedNetwork).records["endpoint/fa:16:3e:00:00:11"].(transport.Endpoint)
+			got.MAC, got.IPs = transport.MAC{}, nil
+			wantEqual(t, got, c.want)
 		})
 	}
 }

@@ -45,3 +45,13 @@ func (m *model) awaitsFilters() bool {
 	}
 	return false
 }
+
+// hasMigratingParent reports whether p is a subport whose VM is on its way to another host.
+func (m *model) hasMigratingParent(v *view, p *port) bool {
+	id := m.parents[p.id]
+	if id == "" {
+		return false
+	}
+	parent, ok := first[*port](m.read(v, query{portByID, id}))
+	return ok && parent.isMigrating()
+}

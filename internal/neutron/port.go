@@ -216,6 +216,9 @@ func (p *port) isInfrastructure() bool { return strings.HasPrefix(p.owner, owner
 // secured reports whether the port is filtered. Neutron's own ports never are.
 func (p *port) secured() bool { return p.security && !p.isInfrastructure() }
 
+// isMigrating reports whether the port's VM is on its way to another host.
+func (p *port) isMigrating() bool { return p.migratingTo != "" && p.migratingTo != p.host }
+
 // mayBeHARouterPort reports whether the port is of a kind that l2population counts on each host of an HA router.
 func (p *port) mayBeHARouterPort() bool { return p.owner == ownerHAInterface || p.owner == ownerSNAT }
 

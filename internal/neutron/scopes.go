@@ -91,7 +91,8 @@ func (m *model) portRecords(v *view) []transport.Record {
 		ID: p.id, Revision: p.revision, Network: p.network, MAC: p.mac, IPs: p.ips, AddressPairs: p.pairs,
 		AdminUp: p.adminUp, Parent: m.parents[p.id], TxSteering: p.txSteering, Problem: cmp.Or(p.problem, bound.problem),
 		PortSecurity:      p.secured(),
-		Replicated:        p.migratingTo != "" || p.formerHost != "" || p.mayBeOnStandbyRouter(),
+		Replicated:        p.isMigrating() || p.mayBeOnStandbyRouter() || m.hasMigratingParent(v, p),
+		Pinned:            p.isInfrastructure(),
 		DistributedRouter: m.dvr && p.owner == ownerDVR,
 		DHCP:              m.dhcp && (strings.HasPrefix(p.owner, ownerCompute) || p.owner == ownerSubport),
 	}

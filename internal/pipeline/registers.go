@@ -46,7 +46,7 @@ const (
 func Registers() []Register {
 	return []Register{
 		{"reg0", "The local VLAN, which is also the conntrack zone"},
-		{"reg1", "Flags: secured, filtered, stateless, and the packet's progress"},
+		{"reg1", "Flags: secured, filtered, stateless, and the packet's progress. The top 12 bits are the sending subport's tag"},
 		{"reg2", "The ofport to leave by"},
 		{"reg3", "The bucket of a flood list"},
 		{PortRegister, "The port's key, a hash of its id: the sender's up to table 130, then the receiver's"},
@@ -90,6 +90,8 @@ const (
 	// so for the sender or the receiver.
 	Stranger
 	Relabel
+	// Delivered says that a local port has got the frame, which is to leave only for a secured port with the same MAC.
+	Delivered
 
 	PortFlags = 4
 )
@@ -123,6 +125,18 @@ func (f Flag) Raise() flows.Action { return flows.LoadBits(RegFlags, int(f), 1, 
 
 // Lower clears the flag.
 func (f Flag) Lower() flows.Action { return flows.LoadBits(RegFlags, int(f), 1, 0) }
+
+// SenderTag is the tag of the subport that sent a frame, or zero. With the input port, it identifies the sender. It is
+// kept in the top bits of RegFlags.
+type SenderTag uint16
+
+const senderTagShift = 20
+
+// Bits returns the tag's value in RegFlags.
+func (t SenderTag) Bits() uint64 { return uint64(t) << senderTagShift }
+
+// Is matches the frames that were sent under the tag.
+func (t SenderTag) Is() flows.Match { return flows.Masked(RegFlags, t.Bits(), SenderTag(0xfff).Bits()) }
 
 // VLAN is a segment's number on this host: its tag on the patch ports, and its conntrack zone.
 type VLAN uint16
@@ -195,10 +209,3 @@ func CopyToUplink() flows.Action { return flows.Clone(Leaving.Run()) }
 
 // FloodToAll sends a copy of the frame to every port of its segment, and to the other hosts.
 func FloodToAll() flows.Action { return flows.Sequence(FloodTo(EveryPort), CopyToUplink()) }
-
-// How long a learned MAC is remembered, and how many one port or one segment's uplink may teach.
-const (
-	LearnSeconds   = 300
-	LearnPerPort   = 4096
-	LearnPerUplink = 50000
-)

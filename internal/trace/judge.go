@@ -83,8 +83,12 @@ func (h Host) follow(r *Result, c course) (kept, refusal string) {
 		case o.port == toNormal:
 			kept = "IGMP snooping sends it to the ports that have joined the group"
 		default:
+			port := o.port
+			if port == toInputPort {
+				port = strconv.Itoa(int(h.Sender.Plug.OFPort))
+			}
 			for _, p := range h.Ports {
-				if strconv.Itoa(int(p.Plug.OFPort)) == o.port && p.Plug.Tag == o.fields.vlan() {
+				if strconv.Itoa(int(p.Plug.OFPort)) == port && p.Plug.Tag == o.fields.vlan() {
 					r.Receivers = append(r.Receivers, p.ID)
 				}
 			}

@@ -31,6 +31,7 @@ type lookup struct {
 const (
 	toNormal     = "NORMAL"
 	toController = "CONTROLLER"
+	toInputPort  = "IN_PORT"
 )
 
 // output is a copy of the packet that a bridge sends.
@@ -142,7 +143,7 @@ func (p *parser) act(bridge, action string) {
 		p.set(field, value)
 	case "pop_vlan", "strip_vlan":
 		p.set("vlan_vid", "0")
-	case toNormal, toController:
+	case toNormal, toController, toInputPort:
 		operand = verb
 		fallthrough
 	case "output":

@@ -59,6 +59,8 @@ type Host struct {
 	RetainedPorts *graph.Offers[pipeline.Key, struct{}]
 	// UncleanZones has the local VLANs whose conntrack zones wait for their turn to be flushed.
 	UncleanZones *graph.Table[pipeline.VLAN, bool]
+	// Floods has an offer for each copy that a segment's broadcast makes.
+	Floods *graph.Offers[FloodCopy, struct{}]
 
 	// The rest is read by the driver.
 
@@ -115,6 +117,7 @@ func NewHost(integrationBridge string) *Host {
 		BridgeRows:    graph.NewTable[string, monitor.Bridge](g),
 		System:        graph.NewTable[struct{}, monitor.System](g),
 		Plugs:         graph.NewOffers[string, Device](g),
+		Floods:        graph.NewOffers[FloodCopy, struct{}](g),
 		Meters:        graph.NewOffers[uint32, flows.Meter](g).Tracked(),
 		Responders:    graph.NewOffers[Request, Responder](g).Tracked(),
 		PortReports:   graph.NewOffers[string, PortReport](g).Tracked(),

@@ -6,6 +6,23 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
+// FloodCopy is one kind of copy of a segment's broadcasts.
+type FloodCopy struct {
+	VLAN pipeline.VLAN
+	To   FloodReceiver
+}
+
+// FloodReceiver is what a copy goes to, which decides how much room it takes in the switch.
+type FloodReceiver uint8
+
+// The kinds of receiver.
+const (
+	ToPort FloodReceiver = iota
+	ToSubport
+	ToIPv4Peer
+	ToIPv6Peer
+)
+
 // Carry joins a segment to the patch port of a side bridge, and returns whether frames cross it.
 //
 // Frames leave br-int under the local VLAN and arrive under tag: the local VLAN from br-tun, the provider's from a

@@ -52,6 +52,7 @@ const (
 	XReg6
 	CTZone
 	CTLabel
+	VLANPCP
 	fieldCount
 )
 
@@ -102,6 +103,7 @@ var fields = [fieldCount]fieldInfo{
 	EthSrc:     {"eth_src", basic | 4, 6, macAddress, nxm0 | 2},
 	EthDst:     {"eth_dst", basic | 3, 6, macAddress, nxm0 | 1},
 	VLANVID:    {"vlan_vid", basic | 6, 2, hexadecimal, 0},
+	VLANPCP:    {"vlan_pcp", basic | 7, 1, decimal, 0},
 	EthType:    {"eth_type", basic | 5, 2, hexadecimal, 0},
 	IPProto:    {"nw_proto", basic | 10, 1, decimal, 0},
 	IPDSCP:     {"ip_dscp", basic | 8, 1, decimal, 0},

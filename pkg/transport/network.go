@@ -68,9 +68,29 @@ type Endpoint struct {
 	IPs []netip.Addr
 	// Peer is the tunnel address of its host.
 	Peer netip.Addr
-	// Movable says that the MAC may really be elsewhere, because its port is migrating or has no port security. Peer
-	// is then only where to send until the MAC is seen.
+	// Target is the tunnel address of the host that its port is migrating to, if it is. Both hosts then get its frames.
+	Target netip.Addr
+	// Movable says that the MAC may really be anywhere, because its port has no port security. Peer is then only where
+	// to send until the MAC is seen, and the ARP responder does not answer for it.
 	Movable bool
+	// Borrowable has the further IPv4 addresses that its port may hold: see BorrowableBy. The ARP responder does not
+	// answer for them, whichever port has them in its record.
+	Borrowable []netip.Prefix
+}
+
+// BorrowableBy returns the IPv4 addresses that a port may hold besides its own: those of its address pairs, or
+// without port security all.
+func BorrowableBy(p Port) []netip.Prefix {
+	if !p.PortSecurity && !p.Pinned {
+		return []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}
+	}
+	var prefixes []netip.Prefix
+	for _, pair := range p.AddressPairs {
+		if pair.Prefix.Addr().Is4() {
+			prefixes = append(prefixes, pair.Prefix)
+		}
+	}
+	return prefixes
 }
 
 // Peer is the tunnel address of another host. A network's tunnelled frames are accepted only from the Peers of its

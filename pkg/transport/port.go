@@ -32,6 +32,9 @@ type Port struct {
 	// Replicated says that another host may have a device for this port too, and that only the wire tells which one
 	// is live: so it is for a highly available router's port, and at both ends of a live migration.
 	Replicated bool
+	// Pinned keeps other ports from taking the MAC of a port that has no PortSecurity, such as a DHCP server's. It has
+	// no effect on a Replicated port.
+	Pinned bool
 	// DHCP says that the agent may answer this port's DHCP requests.
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.

@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
@@ -9,6 +11,8 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
+
+const webGroup = "---\nsecurity_groups: [{id: web, rules: [{direction: ingress, protocol: tcp, port_range_min: 80}]}]\n"
 
 // trunk returns the resource of trunk t, as a YAML document.
 func trunk(parent, subports string) string {
@@ -25,10 +29,7 @@ func TestTrunk(t *testing.T) {
 }
 
 func testTrunk(t *testing.T, bridge string) {
-	const (
-		webGroup   = "---\nsecurity_groups: [{id: web, rules: [{direction: ingress, protocol: tcp, port_range_min: 80}]}]\n"
-		red, green = "{port: sub-red, vlan: 100}", "{port: sub-green, vlan: 200}"
-	)
+	const red, green = "{port: sub-red, vlan: 100}", "{port: sub-green, vlan: 200}"
 	c := cloudtest.New(t, cloudtest.Options{Hosts: 2})
 	h := c.Host("h1")
 	peers := boot(c, vxlan("blue", 1)+vxlan("red", 2)+vxlan("green", 3),
@@ -120,4 +121,50 @@ func testTrunk(t *testing.T, bridge string) {
 		labtest.Must(t, parent.Unplug())
 		waitOutput(t, parent.Host, "patch-tun\ntapgreen", "list-ports", lab.IntegrationBridge)
 	})
+}
+
+func TestPortsOfOneTrunkReachEachOther(t *testing.T) {
+	t.Parallel()
+	c := cloudtest.New(t, cloudtest.Options{})
+	declare(c, vxlan("blue", 1)+webGroup+
+		trunk("parent", "{port: secured, vlan: 10}, {port: unsecured, vlan: 20}, {port: web, vlan: 30}"),
+		port{"parent", "blue", "h1", 1, ""}, port{"secured", "blue", "", 2, ""},
+		port{"unsecured", "blue", "", 3, unsecured}, port{"web", "blue", "", 4, "security_groups: [web]"})
+	parent := c.VM("parent")
+	c.WaitUp("parent", "secured", "unsecured", "web")
+	vms := map[uint16]*lab.VM{0: parent, 10: c.SubportVM(parent, 10, "secured"), 20: c.SubportVM(parent, 20, "unsecured")}
+	web, w := c.SubportVM(parent, 30, "web"), listen(t, parent)
+
+	// tags sends a frame under a tag, and requires one copy under each of the wanted tags.
+	tags := func(f lab.Frame, tag uint16, want ...uint16) {
+		t.Helper()
+		sent := f
+		if tag != 0 {
+			sent = f.Tagged(tag)
+		}
+		w.want(t, parent, sent, slices.Repeat([]string{"parent"}, len(want))...)
+		var got []uint16
+		for _, arrived := range w.copies("parent", f) {
+			id, _ := arrived.VLAN()
+			got = append(got, id)
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("%s, sent under tag %d, came back under %v, want %v", f, tag, got, want)
+		}
+	}
+	for tag, from := range vms {
+		others := slices.DeleteFunc([]uint16{0, 10, 20, 30}, func(other uint16) bool { return other == tag })
+		tags(arp(from.MAC, from.IPv4(), ipv4(nobody)), tag, others...)
+		tags(unicast(from, from.MAC), tag)
+		for _, to := range vms {
+			if to != from {
+				wantTalk(t, from, to)
+			}
+		}
+		labtest.WantReach(t, from, lab.TCP(web, 80))
+	}
+	labtest.WantBlocked(t, parent, lab.TCP(web, 22))
+	if got := c.Host("h1").CLI("trace", "--from", "secured", "--to", ipv4(1).String(), "--icmp"); !strings.Contains(got, "reaches port parent") {
+		t.Errorf("the trace from a subport to its parent:\n%s", got)
+	}
 }

@@ -5,71 +5,135 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
+	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 )
 
-// plugged returns the flows that name a port's ofport. There are only a handful, whatever its groups hold. snoop says
-// that the Port row has the segment's tag, without which IGMP snooping would misplace the port's frames.
-func plugged(p pipeline.Port, at pipeline.Plug, snoop bool) []flows.Flow {
-	classify := pipeline.Classify.Flow(pipeline.Normal, match.InPort(at.OFPort), match.Tagged(at.Tag)).Do(
-		pipeline.Untag(at.Tag), p.VLAN.Load(), flows.Load(pipeline.RegFlags, p.Flags()|pipeline.Snoop.When(snoop)),
-		p.Key.Load(pipeline.RegPort), p.Profile.Load(pipeline.RegProfile), pipeline.Source.Goto())
-	return slices.Concat([]flows.Flow{classify}, delivery(p, at), floodLists(p, at))
+// openPort is a port with its device. It has only a handful of flows, whatever its groups hold.
+type openPort struct {
+	pipeline.Port
+	at pipeline.Plug
+	// replicated says that the port may be live on another host. movable says that any port may take its MAC.
+	replicated, movable bool
+	// sharesDevice says that another port of its segment may be on the same device.
+	sharesDevice bool
 }
 
-// delivery returns the flows that bring unicast frames to a port. A MAC that a record names as a port's own always
-// goes there; any other goes where it was last seen.
-func delivery(p pipeline.Port, at pipeline.Plug) []flows.Flow {
-	deliver := flows.Clone(
-		flows.LoadBits(pipeline.RegFlags, 0, pipeline.PortFlags, p.Flags()|pipeline.Subport.When(at.Tag != 0)),
-		flows.Load(pipeline.RegOut, uint64(at.OFPort)),
+// deviceSegment names the ports of one segment that are on one device.
+type deviceSegment struct {
+	ofport flows.OFPort
+	vlan   pipeline.VLAN
+}
+
+// open installs the flows that let a port's frames in and out. Its result is Up, and may have a note.
+func (f *Feature) open(v *wish.View, p wish.Port, at wish.Attachment) wish.Condition {
+	r := p.Record
+	o := openPort{Port: p.Wire, at: at.Plug(), replicated: r.Replicated, movable: !r.PortSecurity && (r.Replicated || !r.Pinned)}
+	if place := (deviceSegment{at.Number, o.VLAN}); at.Tag != 0 {
+		f.subports.Offer(v, place, struct{}{})
+		o.sharesDevice = true
+	} else {
+		o.sharesDevice = f.hasSubport(v, place)
+	}
+	// Without the segment's tag in the Port row, IGMP snooping would misplace the port's frames.
+	snoop := f.Snooping && at.Tag == 0 && at.HasTag(int(o.VLAN))
+	floods, note := f.joinFloods(v, o)
+	f.Integration.Install(v, slices.Concat([]flows.Flow{o.classify(snoop)}, o.delivery(), o.learning(), o.output(), floods)...)
+	return note
+}
+
+// hasSubport reports whether a subport is open there, be it only by the flows that it had at the start.
+func (f *Feature) hasSubport(v *wish.View, place deviceSegment) bool {
+	return f.subports.Has(v, place) || slices.ContainsFunc(f.Found.Open[place.ofport], func(a stored.Admission) bool {
+		return a.Tag != 0 && a.VLAN == place.vlan && f.RetainedPorts.Has(v, a.Port)
+	})
+}
+
+func (p openPort) classify(snoop bool) flows.Flow {
+	flags := p.Flags() | pipeline.Snoop.When(snoop) | pipeline.SenderTag(p.at.Tag).Bits()
+	return pipeline.Classify.Flow(pipeline.Normal, match.InPort(p.at.OFPort), match.Tagged(p.at.Tag)).Do(
+		pipeline.Untag(p.at.Tag), p.VLAN.Load(), flows.Load(pipeline.RegFlags, flags),
+		p.Key.Load(pipeline.RegPort), p.Profile.Load(pipeline.RegProfile), pipeline.Source.Goto())
+}
+
+// deliver sends a copy of a frame through the port's ingress filter.
+func (p openPort) deliver() flows.Action {
+	return flows.Clone(
+		flows.LoadBits(pipeline.RegFlags, 0, pipeline.PortFlags, p.Flags()|pipeline.Subport.When(p.at.Tag != 0)),
+		flows.Load(pipeline.RegOut, uint64(p.at.OFPort)),
 		p.Key.Load(pipeline.RegPort), p.Profile.Load(pipeline.RegProfile), pipeline.Ingress.Run())
-	all := []flows.Flow{pipeline.Forward.Flow(pipeline.Normal, p.VLAN.Is(), match.ToMAC(p.MAC)).Also(deliver)}
-	if at.Tag != 0 {
-		all = append(all, pipeline.Output.Flow(pipeline.Normal, p.Is()).Do(at.Output()))
+}
+
+// delivery returns the flows that bring unicast frames to a port. A secured port's own MAC goes to it whatever has been
+// seen, and also to the other hosts while it is replicated. Any other MAC goes where it was last seen, and until then
+// to each place that a record gives it.
+func (p openPort) delivery() []flows.Flow {
+	deliver, elsewhere := p.deliver(), flows.Clone(pipeline.Commit.Run(), pipeline.Leaving.Run())
+	own := match.Packet{p.VLAN.Is(), match.ToMAC(p.MAC)}
+	forward := pipeline.Forward.Flow(pipeline.Normal, own...)
+	var all []flows.Flow
+	if p.movable {
+		// Its priority is lower in case a secured port has the same MAC, as for a moment when an address changes hands.
+		all = append(all, pipeline.Forward.Flow(pipeline.Normal-1, own...).Do(lookUp(moved)...))
+		forward = unseen.Flow(pipeline.Normal, own...)
 	}
-	pairs := p.MACs()[1:]
-	for _, mac := range pairs {
-		f := pairMACs.Flow(pipeline.Normal, p.VLAN.Is(), match.ToMAC(mac))
-		all = append(all, f.Also(deliver), f.Also(flows.Clone(pipeline.Commit.Run(), pipeline.Leaving.Run())))
+	all = append(all, forward.Also(deliver))
+	if p.replicated {
+		all = append(all, forward.Also(elsewhere))
 	}
-	if p.Secured && len(pairs) == 0 {
+	for _, mac := range p.MACs()[1:] {
+		pair := unseen.Flow(pipeline.Normal, p.VLAN.Is(), match.ToMAC(mac))
+		all = append(all, pair.Also(deliver), pair.Also(elsewhere))
+	}
+	return all
+}
+
+// lookUp sends a frame to the port that a table of learned flows has for its destination.
+func lookUp(t pipeline.Table) []flows.Action {
+	return []flows.Action{flows.Load(pipeline.RegPort, 0), t.Run(), toLearned.Goto()}
+}
+
+// learning returns the flows that learn where a port's MACs are, if it may have any that can move.
+func (p openPort) learning() []flows.Flow {
+	if p.Secured && len(p.MACs()) == 1 {
+		return nil
+	}
+	all := []flows.Flow{
+		// What this port has taught may be the MAC of a secured port on another host, which must still get its frames.
+		toLearned.Flow(pipeline.Normal, p.Is(), p.VLAN.Is()).Do(p.deliver(), pipeline.Delivered.Raise(), pipeline.Leaving.Goto()),
+		learn(p.VLAN, p.Key, pipeline.LearnPerPort),
+		learn(p.VLAN, pipeline.UplinkKey, pipeline.LearnPerUplink),
+	}
+	if !p.movable {
 		return all
 	}
-	return append(all,
-		toLearned.Flow(pipeline.Normal, p.Is(), p.VLAN.Is()).Do(deliver),
-		learn(p.VLAN, p.Key, pipeline.LearnPerPort),
-		learn(p.VLAN, pipeline.UplinkKey, pipeline.LearnPerUplink))
+	// The port's own MAC is learned into another table, so that where it was before this plug counts for nothing.
+	all = append(all, pipeline.Learn.Flow(pipeline.High, p.VLAN.Is(), match.FromMAC(p.MAC)).Do(follow.Run(), pipeline.Forward.Goto()))
+	return append(all, pipeline.Follower{VLAN: p.VLAN, MAC: p.MAC, In: follow, Into: moved, Load: senderKey()}.Flows()...)
 }
+
+func senderKey() []flows.Copy { return []flows.Copy{{From: pipeline.RegPort, To: pipeline.RegPort}} }
 
 // learn remembers the source MACs of a port. They are forgotten with this flow, so none outlives its port or VLAN.
 func learn(vlan pipeline.VLAN, port pipeline.Key, limit uint32) flows.Flow {
 	return pipeline.Learn.Flow(pipeline.Normal, vlan.Is(), port.In(pipeline.RegPort)).Do(flows.Learn(flows.Learning{
 		Group: uint64(port)<<12 | uint64(vlan), Table: uint8(learned), Priority: pipeline.Normal,
-		Seconds: pipeline.LearnSeconds, Max: limit,
-		Match: []flows.Copy{{From: pipeline.RegVLAN, To: pipeline.RegVLAN}, {From: flows.EthSrc, To: flows.EthDst}},
-		Load:  []flows.Copy{{From: pipeline.RegPort, To: pipeline.RegPort}},
+		Seconds: pipeline.LearnSeconds, Max: limit, Match: pipeline.LearnedDestination(), Load: senderKey(),
 	}), pipeline.Forward.Goto())
 }
 
-const portsPerBucket = 32
-
-// floodLists returns a port's share of the lists that it is on.
-func floodLists(p pipeline.Port, at pipeline.Plug) []flows.Flow {
-	lists := []pipeline.Key{pipeline.EveryPort, pipeline.UnfilteredPorts}
-	if p.Filtered {
-		lists[1] = p.Profile
-	} else if !p.Secured {
-		lists = append(lists, pipeline.UnsecuredPorts)
+// output returns the flows that put a frame on a shared device. The switch skips an output to the number of the input
+// port, which for a device with one port is what keeps a frame from its sender.
+func (p openPort) output() []flows.Flow {
+	if !p.sharesDevice {
+		return nil
 	}
-	// A trunk's subports share an ofport, and are on different segments or have different tags.
-	bucket := uint64(at.OFPort) / portsPerBucket
-	var all []flows.Flow
-	for _, list := range lists {
-		on := match.Packet{p.VLAN.Is(), list.In(pipeline.RegList)}
-		all = append(all,
-			pipeline.Flood.Flow(pipeline.Normal, on...).Also(flows.Load(pipeline.RegBucket, bucket), floodBucket.Run()),
-			floodBucket.Flow(pipeline.Normal, on.And(flows.Eq(pipeline.RegBucket, bucket))...).Also(at.Output()))
+	to := match.Packet{p.Is(), p.VLAN.Is()}
+	sameDevice := to.And(match.InPort(p.at.OFPort))
+	return []flows.Flow{
+		pipeline.Output.Flow(pipeline.Normal, to...).Do(p.at.Output()),
+		pipeline.Output.Flow(pipeline.Normal+1, sameDevice...).Do(pipeline.OutputTagged(flows.Back, p.at.Tag)),
+		pipeline.Output.Flow(pipeline.Normal+2, sameDevice.And(pipeline.SenderTag(p.at.Tag).Is())...),
 	}
-	return all
 }

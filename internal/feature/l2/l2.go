@@ -7,6 +7,7 @@ package l2
 
 import (
 	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -29,6 +30,9 @@ type Feature struct {
 
 	ports    *graph.Derived[string, struct{}]
 	segments *graph.Derived[stored.SegmentKey, wish.Segment]
+	// subports has an offer for each open subport.
+	subports   *graph.Offers[deviceSegment, struct{}]
+	floodRooms *graph.Derived[pipeline.VLAN, floodRoom]
 }
 
 // Register adds the feature to h.
@@ -36,6 +40,8 @@ func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{Host: h, options: o}
 	f.ports = graph.NewDerived(h.Graph, "plug of port", f.reconcilePort)
 	f.segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
+	f.subports = graph.NewOffers[deviceSegment, struct{}](h.Graph)
+	f.floodRooms = graph.NewDerived(h.Graph, "broadcasts of local VLAN", f.reconcileFloodRoom)
 	h.Prepared = graph.NewDerived(h.Graph, "addresses of port", f.reconcilePrepared)
 
 	h.Integration.Layout.Declare(tables(o)...)

@@ -26,8 +26,7 @@ func (f *Feature) reconcilePort(v *wish.View, id string, _ struct{}) struct{} {
 
 	open := ready.IsUp() && at.IsUp()
 	if open {
-		snoop := f.Snooping && at.Tag == 0 && at.HasTag(int(p.Segment.VLAN))
-		f.Integration.Install(v, plugged(p.Wire, at.Plug(), snoop)...)
+		ready = wish.Worst(ready, f.open(v, p, at))
 		for _, doubt := range f.Hooks.Doubt {
 			ready = wish.Worst(ready, wish.UpWithout(doubt(v, p, at)))
 		}

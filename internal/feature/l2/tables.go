@@ -8,9 +8,11 @@ import (
 
 // The tables that only this feature knows.
 const (
+	follow      pipeline.Table = 128
+	moved       pipeline.Table = 129
 	learned     pipeline.Table = 131
 	toLearned   pipeline.Table = 132
-	pairMACs    pipeline.Table = 133
+	unseen      pipeline.Table = 133
 	unknown     pipeline.Table = 134
 	floodBucket pipeline.Table = 138
 )
@@ -32,20 +34,26 @@ func tables(o Options) []pipeline.Declaration {
 		Default: pipeline.Pass(), Next: next{pipeline.FromRouter},
 	}, {
 		Table: pipeline.Learn, Name: "Learn", Does: "Learns MACs, on networks with ports that lack port security or have address-pair MACs",
-		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{pipeline.Forward},
+		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{follow, pipeline.Forward},
 	}, {
-		Table: pipeline.Forward, Name: "Forward", Does: "Delivers to the port whose record has the destination MAC",
-		Default: pipeline.Otherwise("Tries the learned MACs", flows.Load(pipeline.RegPort, 0), learned.Run(), toLearned.Goto()),
-		Next:    next{pipeline.Forward, learned, toLearned, pipeline.Multicast, pipeline.Ingress},
+		Table: follow, Name: "Follow", Does: "Learns an unsecured port's own MAC, unless that has just been announced",
+		Default: pipeline.Return(),
 	}, {
-		Table: learned, Name: "Learned", Does: "Loads the key of the port where the destination was last seen",
+		Table: moved, Name: "Moved", Does: "Loads the key of the port where an unsecured port's own MAC was last seen",
+		Default: pipeline.Return(),
+	}, {
+		Table: pipeline.Forward, Name: "Forward", Does: "Delivers to the port whose record has the destination MAC, unless that can move",
+		Default: pipeline.Otherwise("Tries the learned MACs", lookUp(learned)...),
+		Next:    next{pipeline.Forward, moved, learned, toLearned, pipeline.Multicast, pipeline.Ingress, pipeline.Commit, leaving},
+	}, {
+		Table: learned, Name: "Learned", Does: "Loads the key of the port where any other MAC was last seen",
 		Default: pipeline.Return(),
 	}, {
 		Table: toLearned, Name: "To learned", Does: "Delivers to the port of that key",
-		Default: pipeline.Otherwise("Tries the address pairs", pairMACs.Goto()),
-		Next:    next{pairMACs, pipeline.Ingress, pipeline.Commit, leaving},
+		Default: pipeline.Otherwise("Tries the records", unseen.Goto()),
+		Next:    next{unseen, pipeline.Ingress, pipeline.Commit, leaving},
 	}, {
-		Table: pairMACs, Name: "Pair MACs", Does: "Delivers to every port that may use the destination MAC, and to the uplink",
+		Table: unseen, Name: "Unseen", Does: "Delivers wherever a record says that the destination MAC may be",
 		Default: pipeline.Otherwise("Passes on", unknown.Goto()), Next: next{unknown, pipeline.Ingress, pipeline.Commit, leaving},
 	}, {
 		Table: unknown, Name: "Unknown", Does: "Takes the unicast for any other MAC",
@@ -60,9 +68,9 @@ func tables(o Options) []pipeline.Declaration {
 		Default: pipeline.Return(), Next: next{floodBucket, pipeline.IngressProfile},
 	}, {
 		Table: floodBucket, Name: "Flood bucket", Does: "Outputs to a few ports, so that a plug rewrites a short flow",
-		Default: pipeline.Return(),
+		Default: pipeline.Return(), Next: next{pipeline.Output},
 	}, {
-		Table: pipeline.Output, Name: "Output", Does: "Sends the frame to the receiver, tagged if that is a subport",
+		Table: pipeline.Output, Name: "Output", Does: "Sends the frame to the receiver, tagged if that is a subport, and back if the sender is on the same trunk",
 		Default: pipeline.Drop(),
 	}, {
 		Table: pipeline.ToUplink, Name: "To uplink", Does: "Tags the frame, and sends it to its network's patch port",
@@ -77,5 +85,6 @@ func fixedFlows() []flows.Flow {
 		pipeline.Classify.Flow(pipeline.Low, flows.Eq(flows.VLANVID, match.TagPresent)).Do(flows.PopVLAN(), pipeline.Classify.Run()),
 		pipeline.Forward.Flow(pipeline.Highest, match.GroupMAC(flows.EthDst)).Do(pipeline.Multicast.Goto()),
 		toLearned.Flow(pipeline.Normal, pipeline.UplinkKey.In(pipeline.RegPort)).Do(pipeline.Commit.Run(), pipeline.Leaving.Goto()),
+		pipeline.ToUplink.Flow(pipeline.High, pipeline.Delivered.On()),
 		pipeline.Output.Flow(pipeline.Low, pipeline.Subport.Off()).Do(flows.OutputTo(pipeline.RegOut)))
 }

@@ -16,6 +16,7 @@ const (
 	tunRemote    pipeline.Table = 102
 	tunSend      pipeline.Table = 103
 	tunFlood     pipeline.Table = 104
+	tunRecorded  pipeline.Table = 105
 	tunPeers     pipeline.Table = 110
 	tunIn        pipeline.Table = 111
 	tunLearn                    = pipeline.TunnelLearn
@@ -48,13 +49,13 @@ func tables() []pipeline.Declaration {
 		Table: pipeline.Entry, Name: "Entry", Does: "Tells frames from br-int from those of each type of tunnel",
 		Default: pipeline.NoDefault(), Next: next{tunResponder, tunPeers, tunIn}, Dropped: pipeline.NotEntered,
 	}, {
-		Table: tunResponder, Name: "Responder", Does: "Answers ARP requests for known remote addresses",
+		Table: tunResponder, Name: "Responder", Does: "Answers ARP requests for the remote addresses that cannot be elsewhere",
 		Default: pipeline.Otherwise("Passes on", tunOut.Goto()), Next: next{tunOut},
 	}, {
 		Table: tunOut, Name: "Out", Does: "Turns the local VLAN into the tunnel key",
-		Default: pipeline.Drop(), Next: next{tunRemote, tunPeers, tunSend}, Dropped: "the network has no tunnel yet",
+		Default: pipeline.Drop(), Next: next{tunRemote, tunPeers, tunSend, tunRecorded}, Dropped: "the network has no tunnel yet",
 	}, {
-		Table: tunRemote, Name: "Remote", Does: "Sets the peer of a known MAC, or else of a learned one",
+		Table: tunRemote, Name: "Remote", Does: "Sets the peer of a MAC that cannot move, or else where it was seen, or else where its record says",
 		Default: pipeline.Return(),
 	}, {
 		Table: tunSend, Name: "Send", Does: "Outputs to that peer, or sends each bucket of the network's peers",
@@ -62,6 +63,9 @@ func tables() []pipeline.Declaration {
 		Dropped: "no port here has the destination MAC, and no other host is on the network",
 	}, {
 		Table: tunFlood, Name: "Flood bucket", Does: "Outputs to some of the network's peers", Default: pipeline.Return(),
+	}, {
+		Table: tunRecorded, Name: "Recorded", Does: "Outputs a copy of what a local port got, if the MAC is a secured remote port's",
+		Default: pipeline.Drop(),
 	}, {
 		Table: tunPeers, Name: "Peers", Does: "Notes that the host which sent the frame, or where its destination was learned, has the network",
 		Default: pipeline.Return(),
@@ -76,7 +80,8 @@ func tables() []pipeline.Declaration {
 
 func fixedFlows() []flows.Flow {
 	return append(tunIn.Each(pipeline.Highest, match.Malformed(), pipeline.Always()),
-		tunSend.Flow(pipeline.High, pipeline.PeerKnown.On()).Do(flows.OutputTo(pipeline.RegOut)))
+		tunSend.Flow(pipeline.High, pipeline.PeerKnown.On()).Do(flows.OutputTo(pipeline.RegOut)),
+		tunRecorded.Flow(pipeline.Normal, pipeline.PeerKnown.On()).Do(flows.OutputTo(pipeline.RegOut)))
 }
 
 // fromTunnel takes in a frame that came out of a tunnel of that type.
@@ -114,22 +119,37 @@ func fromPeer(addr netip.Addr) flows.Match {
 
 // carry returns the flows that carry a segment between its local VLAN and its tunnel key.
 func carry(s segment) []flows.Flow {
-	underlay, key := match.FamilyOf(s.LocalIP), uint64(s.ID)
+	key, fromHere := uint64(s.ID), match.Packet{match.Tagged(uint16(s.VLAN))}
+	findPeer := flows.Sequence(
+		flows.PopVLAN(), s.VLAN.Load(), flows.Load(flows.TunID, key), flows.Load(pipeline.RegOut, uint64(s.Tunnel)),
+		s.kind().Load(regTunnelType), tunRemote.Run())
 	return []flows.Flow{
-		tunOut.Flow(pipeline.Normal, match.Tagged(uint16(s.VLAN))).Do(
-			flows.PopVLAN(), s.VLAN.Load(), flows.Load(flows.TunID, key), flows.Load(pipeline.RegOut, uint64(s.Tunnel)),
-			s.kind().Load(regTunnelType), tunRemote.Run(), tunPeers.Run(), tunSend.Goto()),
+		tunOut.Flow(pipeline.Normal, fromHere...).Do(findPeer, tunPeers.Run(), tunSend.Goto()),
+		tunOut.Flow(pipeline.High, fromHere.And(flows.Eq(flows.VLANPCP, secondCopy))...).Do(findPeer, tunRecorded.Goto()),
 		tunIn.Flow(pipeline.Normal, pipeline.PeerKnown.On(), s.kind().In(regTunnelType), flows.Eq(flows.TunID, key), match.Tagged(0)).Do(
 			s.VLAN.Load(), tunLearn.Run(), pipeline.OutputTagged(s.Patch, uint16(s.VLAN))),
-		// What the control plane says of a MAC comes before what was learned. A learned flow can outlast its host's place
-		// on the network, so it also puts the host in the tunnel source, where tunPeers looks. The port sets the real source.
 		tunLearn.Flow(pipeline.Normal, s.VLAN.Is()).Do(flows.Learn(flows.Learning{
 			Group: uint64(s.kind())<<44 | key<<12 | uint64(s.VLAN), Table: uint8(tunRemote), Priority: pipeline.Low,
 			Seconds: pipeline.LearnSeconds, Max: pipeline.LearnPerUplink,
-			Match: []flows.Copy{{From: pipeline.RegVLAN, To: pipeline.RegVLAN}, {From: flows.EthSrc, To: flows.EthDst}},
-			Load:  []flows.Copy{{From: underlay.TunnelSrc, To: underlay.TunnelDst}, {From: underlay.TunnelSrc, To: underlay.TunnelSrc}},
+			Match: pipeline.LearnedDestination(), Load: learnedPeer(s.LocalIP),
 		})),
 	}
+}
+
+// learnedPeer is what a learned flow writes. It can outlast its host's place on the network, so it also puts the host
+// in the tunnel source, where tunPeers looks. The port sets the real source.
+func learnedPeer(underlay netip.Addr) []flows.Copy {
+	f := match.FamilyOf(underlay)
+	return []flows.Copy{{From: f.TunnelSrc, To: f.TunnelDst}, {From: f.TunnelSrc, To: f.TunnelSrc}}
+}
+
+// secondCopy is the 802.1p priority that marks, between br-int and br-tun, a frame that a local port has got already.
+const secondCopy = 1
+
+// offerSecondCopy has br-int pass such frames of a segment to br-tun, which alone knows the remote ports' MACs.
+func offerSecondCopy(vlan pipeline.VLAN, patch flows.OFPort) flows.Flow {
+	return pipeline.ToUplink.Flow(pipeline.Highest, vlan.Is(), pipeline.Delivered.On()).
+		Do(flows.PushVLAN(uint16(vlan)), flows.Load(flows.VLANPCP, secondCopy), flows.Output(patch))
 }
 
 func toPeer(addr netip.Addr) flows.Action {
@@ -143,29 +163,4 @@ func floodTo(vlan pipeline.VLAN, addr netip.Addr) []flows.Flow {
 		tunSend.Flow(pipeline.Normal, vlan.Is()).Also(flows.Load(pipeline.RegBucket, bucket), tunFlood.Run()),
 		tunFlood.Flow(pipeline.Normal, vlan.Is(), flows.Eq(pipeline.RegBucket, bucket)).Also(toPeer(addr), flows.OutputTo(pipeline.RegOut)),
 	}
-}
-
-// sendTo sends a remote MAC's frames straight to its host.
-func sendTo(vlan pipeline.VLAN, e transport.Endpoint) []flows.Flow {
-	return []flows.Flow{tunRemote.Flow(pipeline.Normal, vlan.Is(), match.ToMAC(e.MAC)).Do(toPeer(e.Peer), pipeline.PeerKnown.Raise())}
-}
-
-// answerFor answers broadcast ARP requests for a remote MAC's IPv4 addresses.
-func answerFor(vlan pipeline.VLAN, e transport.Endpoint) []flows.Flow {
-	var all []flows.Flow
-	for _, ip := range e.IPs {
-		if !ip.Is4() {
-			continue
-		}
-		asked := match.Packet{match.Tagged(uint16(vlan)), match.GroupMAC(flows.EthDst), match.Ethertype(match.EthARP), match.Address(flows.ARPTPA, ip)}
-		all = append(all,
-			// An announcement is no question: it says that the address has moved here, and the others must hear it.
-			tunResponder.Flow(pipeline.High, asked.And(match.Address(flows.ARPSPA, ip))...).Do(tunOut.Goto()),
-			tunResponder.Flow(pipeline.Normal, asked.And(flows.Eq(flows.ARPOp, match.ARPRequest))...).Do(
-				flows.Load(flows.ARPOp, match.ARPReply),
-				flows.Move(flows.ARPSHA, flows.ARPTHA), flows.Move(flows.ARPSPA, flows.ARPTPA), flows.Move(flows.EthSrc, flows.EthDst),
-				flows.LoadBytes(flows.ARPSHA, e.MAC[:]), flows.LoadBytes(flows.ARPSPA, ip.AsSlice()), flows.LoadBytes(flows.EthSrc, e.MAC[:]),
-				flows.Output(flows.Back)))
-	}
-	return all
 }

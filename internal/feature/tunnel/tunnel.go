@@ -73,6 +73,7 @@ func Register(h *wish.Host, o Options) *Feature {
 		}
 	})
 	h.Hooks.Segment = append(h.Hooks.Segment, f.join)
+	h.Hooks.Serve = append(h.Hooks.Serve, f.serve)
 	h.Hooks.Wired = append(h.Hooks.Wired, f.awaitEndpoints)
 	return f
 }
@@ -94,6 +95,9 @@ func (f *Feature) join(v *wish.View, s wish.Segment) wish.Condition {
 		f.bridge.Define(v, wish.TunnelSubject(segment{Type: s.Type}.kind(), s.ID))
 	}
 	carried := f.bridge.Carry(v, s, uint16(s.VLAN))
+	if near := f.Integration.OFPort(v, f.bridge.Near); near != 0 && carried.IsUp() {
+		f.Integration.Install(v, offerSecondCopy(s.VLAN, near))
+	}
 	name := portName(s.Type)
 	port, patch := f.bridge.OFPort(v, name), f.bridge.OFPort(v, f.bridge.Far)
 	switch cause := f.Devices.At(v, name).Error; {
@@ -134,15 +138,10 @@ func (f *Feature) reconcileRemote(v *wish.View, k remoteKey, _ struct{}) struct{
 			if f.Reaches(record.Addr) {
 				f.admit(v, k.segment, record)
 				f.bridge.Install(v, floodTo(k.VLAN, record.Addr)...)
+				f.Floods.Offer(v, wish.FloodCopy{VLAN: k.VLAN, To: receiverOf(record)}, struct{}{})
 			}
 		case transport.Endpoint:
-			if !f.Reaches(record.Peer) || record.MAC.IsMulticast() {
-				return
-			}
-			f.bridge.Install(v, sendTo(k.VLAN, record)...)
-			if f.options.ARPResponder {
-				f.bridge.Install(v, answerFor(k.VLAN, record)...)
-			}
+			f.wireEndpoint(v, k.VLAN, record)
 		}
 	})
 	return struct{}{}
@@ -153,4 +152,11 @@ func (f *Feature) admit(v *wish.View, s segment, peer transport.Peer) {
 	if _, everywhere := f.Scopes.Read(v, wish.HostScope()).Records.Get(v, peer.Key()); !everywhere {
 		f.bridge.Install(v, admitTo(s, peer.Addr))
 	}
+}
+
+func receiverOf(peer transport.Peer) wish.FloodReceiver {
+	if peer.Addr.Is4() {
+		return wish.ToIPv4Peer
+	}
+	return wish.ToIPv6Peer
 }

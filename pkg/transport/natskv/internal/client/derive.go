@@ -88,6 +88,10 @@ func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, boo
 		return nil, true
 	}
 	peer, known := v.peerAddress(sc, source, port.Host)
+	// Once the scope is known, a new endpoint does not wait for the reports.
+	if len(port.Records) > 0 && !v.watchReports(sc) && !sc.known {
+		return nil, false
+	}
 	if !peer.IsValid() || peer == v.self.tunnelIP {
 		return nil, known
 	}
@@ -95,7 +99,7 @@ func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, boo
 	for _, r := range port.Records {
 		if endpoint, ok := r.(transport.Endpoint); ok {
 			endpoint.Peer = peer
-			records = append(records, endpoint)
+			records = append(records, sc.withBorrowing(endpoint, port.Host))
 		}
 	}
 	return records, true

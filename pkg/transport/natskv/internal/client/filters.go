@@ -17,6 +17,8 @@ func familyOf(feed string) string {
 		return schema.Key(tokens[1], "*")
 	case len(tokens) > 3 && tokens[1] == "claim":
 		return schema.ClaimKey(tokens[2], ">")
+	case len(tokens) == 4 && tokens[1] == "group":
+		return schema.GroupStatusKey("*", "*")
 	case len(tokens) == 6 && tokens[1] == "use":
 		return schema.Key("use", tokens[2], "*", tokens[4], "*")
 	}

@@ -27,7 +27,7 @@ type mirror struct {
 	view          *view
 	side          side
 	idleHeartbeat time.Duration
-	// fixed, if set, is the consumer's only filter. It must cover every feed.
+	// fixed, if set, is a family of feeds that the consumer always has, in place of the bucket's anchor.
 	fixed string
 	// admit decides whether a snapshot may be used. A full one has every feed.
 	admit func(ctx context.Context, feeds []string, s kv.Snapshot, full bool) error

@@ -25,6 +25,8 @@ type scope struct {
 	only string
 	// tunnels has the feed from which each remote port's host gets its address.
 	tunnels map[string]*feed
+	// reports has the segment reports of a tunnel network, once it has a remote port.
+	reports *feed
 	// gate is set for the two scopes of a network.
 	gate *gate
 	// stale has the sources to recompute, and unknown those that cannot be computed yet.
@@ -101,6 +103,9 @@ func (v *view) close(sc *scope) {
 	if sc.tunnels != nil {
 		v.release(sc, v.static)
 	}
+	if sc.reports != nil {
+		v.release(sc, sc.reports)
+	}
 	if sc.main != nil {
 		v.release(sc, sc.main)
 	}
@@ -131,6 +136,8 @@ func (v *view) markStale(sc *scope, f *feed, k string) {
 		// flush tries the unknown sources again.
 	case f == sc.main:
 		sc.stale[k] = true
+	case f == sc.reports:
+		v.markHost(sc, schema.HostOfStatusKey(k))
 	case f.read: // A host's tunnel address.
 		v.markHost(sc, schema.LastToken(k))
 	case f == v.static:

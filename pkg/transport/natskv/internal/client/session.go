@@ -173,13 +173,18 @@ func (s *session) follow(ctx context.Context) error {
 
 func (s *session) silenceLimit() time.Duration { return s.idleHeartbeat * 5 / 2 }
 
+// isFixed reports whether the fixed filter stands for a feed.
+func (s *session) isFixed(feed string) bool {
+	return s.fixed != "" && (feed == s.bucket.Anchor || familyOf(feed) == s.fixed)
+}
+
 // schedule sets the time to compare the consumer's filters with the feeds.
 func (s *session) schedule(due *alarm) {
-	if s.fixed != "" || s.consumer == nil {
+	if s.consumer == nil {
 		return
 	}
 	for f := range s.through {
-		if !covers(s.consumer, f) {
+		if !s.isFixed(f) && !covers(s.consumer, f) {
 			due.within(swapDelay)
 			return
 		}
@@ -194,9 +199,9 @@ func (s *session) startSwap(ctx context.Context) chan swap {
 		wanted[f] = true
 	}
 	maps.DeleteFunc(s.through, func(f string, _ uint64) bool { return !wanted[f] })
-	filters := coarsen(slices.Collect(maps.Keys(s.through)))
+	filters := coarsen(slices.DeleteFunc(slices.Collect(maps.Keys(s.through)), s.isFixed))
 	if s.fixed != "" {
-		filters = []string{s.fixed}
+		filters = append(filters, s.fixed)
 	}
 	if c := s.consumer; c != nil && len(filters) == len(c.Filters) &&
 		!slices.ContainsFunc(filters, func(f string) bool { return !c.Filters[f] }) {

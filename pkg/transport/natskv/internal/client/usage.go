@@ -31,6 +31,8 @@ type usage struct {
 	wired map[wiring]int
 	// kept has the ports that name no network while they wait, but may have kept their flows.
 	kept map[string]bool
+	// borrowers is keyed by port.
+	borrowers map[string]borrowingPort
 }
 
 // wiring is a network on a segment. Its zero value is none.
@@ -54,7 +56,7 @@ func (w wiring) version() networkVersion { return networkVersion{w.Network, w.Re
 func newUsage() *usage {
 	return &usage{
 		changed: make(chan struct{}, 1), current: map[string]wiring{}, recent: map[networkVersion]recentWiring{},
-		ports: map[string]wiring{}, wired: map[wiring]int{}, kept: map[string]bool{},
+		ports: map[string]wiring{}, wired: map[wiring]int{}, kept: map[string]bool{}, borrowers: map[string]borrowingPort{},
 	}
 }
 
@@ -148,10 +150,14 @@ func (u *usage) reports(host string, force bool) (map[string][]byte, bool) {
 	u.dirty = false
 	maps.DeleteFunc(u.recent, func(_ networkVersion, w recentWiring) bool { return time.Since(w.until) > reportDelay })
 	byAge := func(a, b wiring) int { return cmp.Compare(a.Revision, b.Revision) }
-	values := map[string][]byte{}
+	values, borrowers := map[string][]byte{}, u.borrowersByNetwork()
 	for _, w := range slices.Concat(slices.SortedFunc(maps.Keys(u.wired), byAge), slices.SortedFunc(maps.Values(u.current), byAge)) {
 		if key := schema.SegmentStatusKey(host, w.segment); values[key] == nil {
-			values[key] = kv.Encode(w.SegmentReport)
+			status := schema.SegmentStatus{SegmentReport: w.SegmentReport}
+			if w.segment.Type.IsTunnel() {
+				status.Borrowers = borrowers[w.Network]
+			}
+			values[key] = kv.Encode(status)
 		}
 	}
 	return values, true

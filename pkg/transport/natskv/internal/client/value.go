@@ -11,12 +11,13 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
-// value is the decoded value of a key. Which of Record, shared, tunnel and owner is set depends on the key.
+// value is the decoded value of a key. Which of Record, shared, tunnel, owner and borrowers is set depends on the key.
 type value struct {
 	schema.Record
-	shared schema.Shared
-	tunnel netip.Addr
-	owner  string
+	shared    schema.Shared
+	tunnel    netip.Addr
+	owner     string
+	borrowers borrowers
 	// good says that the key has had a value that could be decoded, and revision is that of the last such.
 	good     bool
 	revision uint64
@@ -57,6 +58,8 @@ func decodeValue(catalog schema.Catalog, e kv.Entry) (value, error) {
 	switch tokens[1] {
 	case "tunnel":
 		v.tunnel, err = schema.DecodeTunnel(e.Value)
+	case "group":
+		v.borrowers = decodeBorrowers(e.Value)
 	case "claim":
 		var o schema.Owner
 		_ = json.Unmarshal(e.Value, &o) // A host can do without claims, so one that is unreadable counts as none.

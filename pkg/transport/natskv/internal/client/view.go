@@ -44,6 +44,8 @@ func feedOf(k string) string {
 	switch tokens := strings.SplitN(k, ".", 4); {
 	case len(tokens) < 3:
 		return k
+	case tokens[1] == "group" && len(tokens) == 4:
+		return "v1.group.*." + tokens[3]
 	case tokens[1] == "bound":
 		return "v1.bound." + tokens[2] + ".*.*"
 	case tokens[1] == "use" || tokens[1] == string(schema.KindHost):
@@ -264,6 +266,7 @@ func (v *view) forget(f *feed, k string) {
 // touch tells the scopes that read f that key k has changed or, if k is empty, that f has become known.
 func (v *view) touch(f *feed, k string) {
 	if f == v.bound && k != "" {
+		v.noteBorrower(k)
 		v.touchBound(k)
 		return
 	}

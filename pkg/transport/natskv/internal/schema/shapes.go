@@ -37,7 +37,10 @@ func (c Catalog) ValueShapes() []shape.Def {
 		shape.Of[GroupReport]("group_status", "v1.group.HOST.GROUP in the status bucket.", shape.Fields{
 			"revision": {Minimum: new(int64(1))},
 		}).Open(),
-		shape.Of[SegmentReport]("segment_status", "v1.group.HOST.SEGMENT in the status bucket.", nil).Open(),
+		shape.Of[SegmentStatus]("segment_status", "v1.group.HOST.SEGMENT in the status bucket.", nil).Open(),
+		shape.Of[Borrower]("borrower", "A port that may hold more than its own addresses.", shape.Fields{
+			"pairs": {Items: new(shape.Text())},
+		}).Open(),
 		shape.Of[PortReport]("port_status", "v1.port.HOST.PORT in the status bucket.", shape.Fields{
 			"state": shape.Enum(transport.Waiting, transport.Up, transport.Down, transport.Failed), "reason": shape.Text(),
 		}).Open(),

@@ -45,6 +45,22 @@ type SegmentReport struct {
 	Store    string `json:"store"`
 }
 
+// SegmentStatus is the value of a segment's key in the status bucket.
+type SegmentStatus struct {
+	SegmentReport
+	// Borrowers has the host's ports on that network which may hold more than their own addresses, sorted by MAC.
+	Borrowers []Borrower `json:"borrowers,omitempty"`
+}
+
+// Borrower is a port that has address pairs, or no port security.
+type Borrower struct {
+	MAC transport.MAC `json:"mac"`
+	// Unsecured says that the port may hold any address, and that any other such port may take its MAC.
+	Unsecured bool `json:"unsecured,omitempty"`
+	// Pairs has the IPv4 prefixes of a secured port's address pairs.
+	Pairs []string `json:"pairs,omitempty"`
+}
+
 // DecodeHeartbeat ignores unknown fields, so that later agents can add some. An unreadable value becomes a Problem.
 func DecodeHeartbeat(data []byte) Heartbeat {
 	var h Heartbeat

@@ -1,0 +1,57 @@
+package pipeline
+
+import (
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// How long a learned MAC is remembered, and how many one port or one segment's uplink may teach.
+const (
+	LearnSeconds   = 300
+	LearnPerPort   = 4096
+	LearnPerUplink = 50000
+)
+
+// announcementSeconds is how long, after a MAC's announcement, only another announcement can move it. The switch counts
+// forwarded frames up to half a second late, and learns from them again. The last frames from the MAC's old place would
+// so undo the one broadcast from its new place.
+const announcementSeconds = 2
+
+// Follower learns where the MAC of a port's record really is.
+type Follower struct {
+	VLAN VLAN
+	MAC  transport.MAC
+	// Home stands for the place that the record gives the MAC. When it changes, all that was learned is forgotten.
+	Home Key
+	// In is the subroutine that learns, and Into the table that gets the learned flow, at priority Low+2.
+	In, Into Table
+	// Load is what the learned flow writes.
+	Load []flows.Copy
+}
+
+// Flows returns the flows that learn.
+func (f Follower) Flows() []flows.Flow {
+	const maxFlows = 8 // The switch also counts a flow that is being replaced.
+	group := uint64(KeyOf("follow", string(f.MAC[:]))^f.Home)<<12 | uint64(f.VLAN)
+	seen := flows.Learn(flows.Learning{
+		Group: group, Table: uint8(f.Into), Priority: Low + 2, Seconds: LearnSeconds, Max: maxFlows, Match: LearnedDestination(), Load: f.Load,
+	})
+	// This learns a flow without actions, which for a moment hides the one that learns from any frame.
+	settle := flows.Learn(flows.Learning{
+		Group: group, Table: uint8(f.In), Priority: Normal + 2, Seconds: announcementSeconds, Max: maxFlows,
+		Match: []flows.Copy{{From: RegVLAN, To: RegVLAN}, {From: flows.EthSrc, To: flows.EthSrc}},
+	})
+	from := match.Packet{f.VLAN.Is(), match.FromMAC(f.MAC)}
+	all := []flows.Flow{f.In.Flow(Normal+1, from...).Do(seen)}
+	broadcast, allNodes := transport.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, transport.MAC{0x33, 0x33, 5: 1}
+	for _, to := range []transport.MAC{broadcast, allNodes} {
+		all = append(all, f.In.Flow(Normal+3, from.And(match.ToMAC(to))...).Do(seen, settle))
+	}
+	return all
+}
+
+// LearnedDestination makes a learned flow match the frames for the sender's MAC, on its segment.
+func LearnedDestination() []flows.Copy {
+	return []flows.Copy{{From: RegVLAN, To: RegVLAN}, {From: flows.EthSrc, To: flows.EthDst}}
+}
