@@ -188,6 +188,12 @@ func (c *Conn) write(data []byte) error {
 // Send writes a message that has no reply.
 func (c *Conn) Send(m Message) error { return c.write(m.seal(0)) }
 
+// SendAlone writes a message as a bundle of its own, and does not wait for the outcome.
+func (c *Conn) SendAlone(m Message) error {
+	add := append(message(typeBundleAdd).u32(aloneID).pad(2).u16(bundleFlags), m...)
+	return c.write(append(add.seal(0), bundleControl(aloneID, commit).seal(0)...))
+}
+
 // Exchange writes messages at once and waits for the reply to the last. It returns the switch's refusals by index.
 // After an error the outcome is unknown, and the connection is closed.
 func (c *Conn) Exchange(messages ...Message) (map[int]Error, error) {
@@ -206,7 +212,6 @@ func (c *Conn) exchange(reply func(Message) (bool, error), messages ...Message) 
 // Bundle commits the messages of AddFlow and DeleteFlow as one, and returns refusals as Exchange does. With
 // checkFirst it discards the bundle instead if any message was refused on arrival.
 func (c *Conn) Bundle(messages []Message, checkFirst bool) (map[int]Error, error) {
-	const commit, discard = 4, 6
 	x := c.begin(nil)
 	defer c.turn.Unlock()
 	end := uint16(commit)
@@ -221,7 +226,7 @@ func (c *Conn) Bundle(messages []Message, checkFirst bool) (map[int]Error, error
 			end = discard
 		}
 	}
-	if err := c.extend(x, append(messages, bundleControl(end))...); err != nil {
+	if err := c.extend(x, append(messages, bundleControl(bundleID, end))...); err != nil {
 		return nil, err
 	}
 	return x.refused, nil

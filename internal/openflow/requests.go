@@ -44,6 +44,10 @@ const (
 const (
 	bundleID    = 1
 	bundleFlags = 3 // Atomic and ordered.
+	// aloneID is the bundle of SendAlone, which may be written while the other is open.
+	aloneID = 2
+	// commit and discard end a bundle.
+	commit, discard = 4, 6
 )
 
 // AddFlow adds or replaces f when the bundle is committed. The first such message opens the bundle.
@@ -59,8 +63,8 @@ func flowMod(command uint8, f Flow) Message {
 		u32(wildcard).u32(wildcard).u32(wildcard).pad(4).match(f.Match)
 }
 
-func bundleControl(command uint16) Message {
-	return message(typeBundleControl).u32(bundleID).u16(command).u16(bundleFlags)
+func bundleControl(id uint32, command uint16) Message {
+	return message(typeBundleControl).u32(id).u16(command).u16(bundleFlags)
 }
 
 // Barrier is answered once every earlier message has been handled.

@@ -76,9 +76,14 @@ func sendFrame(sw *flows.Switch, frame []byte, actions ...flows.Action) {
 	}
 }
 
+// setMode changes the mode, also for the streams that are running.
 func setMode(sw *flows.Switch, m igmp.Mode) {
-	sendFrame(sw, igmp.Query{}.Frame(transport.MAC{}), m.Set())
+	if sw != nil {
+		_ = sw.Teach(modeFrame(), m.Set())
+	}
 }
+
+func modeFrame() []byte { return igmp.Query{}.Frame(transport.MAC{}) }
 
 func (s *Snooping) run(ctx context.Context) {
 	// Each host has a locally administered MAC of its own, so that other switches do not see one move.
@@ -146,10 +151,15 @@ func (q *querier) keepMode(sw *flows.Switch, synced bool, now time.Time) {
 	if !synced || now.Before(q.learnedAt) {
 		mode = igmp.Learning
 	}
-	if mode != q.mode || now.Sub(q.modeAt) > igmp.ModeLifetime/3 {
-		q.mode, q.modeAt = mode, now
+	switch age := now.Sub(q.modeAt); {
+	case mode != q.mode || age > igmp.ModeLifetime*2/3: // It may have expired.
 		setMode(sw, mode)
+	case age > igmp.ModeLifetime/3:
+		sendFrame(sw, modeFrame(), mode.Set())
+	default:
+		return
 	}
+	q.mode, q.modeAt = mode, now
 }
 
 func (q *querier) ask(now time.Time) {

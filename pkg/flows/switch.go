@@ -202,6 +202,12 @@ func (s *Switch) Send(frame []byte, actions ...Action) error {
 	return s.conn.Send(openflow.PacketOut(wire, frame))
 }
 
+// Teach applies an action that learns a flow to a frame of the caller's making. Unlike after Send, the switch then looks
+// again at the traffic that it has cached.
+func (s *Switch) Teach(frame []byte, learn Action) error {
+	return s.conn.SendAlone(openflow.PacketOut(learn.wire, frame))
+}
+
 // Meters returns the bridge's meters by id. One that this package could not have made, or that somebody else has
 // changed since the last call, has only its ID set.
 func (s *Switch) Meters() (map[uint32]Meter, error) {
