@@ -58,6 +58,12 @@ func (h *Host) DeletePort(id string) {
 // Silence keeps the control plane from saying anything of a scope. The zero scope stands for all.
 func (h *Host) Silence(scope transport.Scope) { h.silent[scope] = true }
 
+// Spoil tells the agent that a silent scope cannot be read, for that reason.
+func (h *Host) Spoil(scope transport.Scope, problem string) {
+	h.inbox.Deliver(h.watches[scope], transport.Update{Unreadable: true, Problem: problem})
+	h.rest()
+}
+
 // Answer ends a Silence.
 func (h *Host) Answer(scope transport.Scope) {
 	delete(h.silent, scope)

@@ -92,3 +92,29 @@ func TestAUsurperIsCutOffFromAnotherAgentsFlows(t *testing.T) {
 		t.Error("the device was not given the dead VLAN")
 	}
 }
+
+func TestAnUnreadableRecordIsNamedAndDoesNotKeepTheHostFromSyncing(t *testing.T) {
+	const withPolicy = `
+settings: {qos: true}
+networks: [{id: red, segment: {type: local}}]
+policies: [{id: slow, egress: {kbps: 1000}}]
+trunks: [{id: t, parent: parent, subports: [{port: sub, vlan: 7}]}]
+ports:
+  - {id: parent, network: red, mac: "02:00:00:00:00:01", adminup: true}
+  - {id: sub, parent: parent, network: red, qospolicy: slow, mac: "02:00:00:00:00:02", adminup: true}
+plugs: {parent: 1}`
+	for _, scope := range []transport.Scope{drivetest.Scope(transport.QoSScope, "slow"), drivetest.Scope(transport.TrunkScope, "parent")} {
+		t.Run(scope.String(), func(t *testing.T) {
+			h := drivetest.New(t, withPolicy)
+			before := h.Lines()
+			h.Silence(scope)
+			h.Start()
+			h.Spoil(scope, "not JSON")
+			h.Wait(time.Second)
+			h.Want("sub", transport.Waiting, "not JSON")
+			if !h.Planner.InSync() || !slices.Equal(h.Lines(), before) {
+				t.Errorf("in sync: %t, with the flows %q", h.Planner.InSync(), h.Lines())
+			}
+		})
+	}
+}

@@ -30,11 +30,12 @@ func (f *feature) reconcilePolicy(v *wish.View, id string, last policy) policy {
 	}
 	p := policy{Service: wish.Service{Condition: wish.Up()}, applied: last.applied, before: last.before}
 	var record transport.QoSPolicy
-	found := wish.Present
+	found, lack := wish.Present, wish.Waiting("the records that name its QoS policy")
 	if !ok {
 		found = wish.Unknown
 	} else if name != "" {
 		record, found = wish.Lookup[transport.QoSPolicy](v, f.Host, transport.QoSScope, name)
+		lack = f.Scopes.Lack(v, transport.Scope{Kind: transport.QoSScope, ID: name})
 	}
 	if found == wish.Present && name != "" {
 		p.Uses = []transport.Version{wish.Version(transport.QoSScope, name, record.Revision)}
@@ -42,9 +43,9 @@ func (f *feature) reconcilePolicy(v *wish.View, id string, last policy) policy {
 	problem := cmp.Or(policyProblem(record), v.Refusal())
 	switch {
 	case found == wish.Unknown && !last.IsUp():
-		return policy{Service: wish.Service{Condition: wish.Waiting("QoS policy " + name)}}
+		return policy{Service: wish.Service{Condition: lack}}
 	case found == wish.Unknown:
-		p.Reason = "waiting for QoS policy " + name
+		p.Reason = lack.Reason
 	case found == wish.Absent:
 		p.applied, p.Reason = record, fmt.Sprintf("QoS policy %s does not exist", name)
 	case problem != "":

@@ -60,12 +60,13 @@ func (f *feature) throughParent(v *wish.View, p transport.Port) wish.Attachment 
 		return wish.Attachment{Condition: wish.Waiting("its trunk's parent port " + p.Parent + " to be plugged")}
 	}
 	trunk, found := wish.Lookup[transport.Trunk](v, f.Host, transport.TrunkScope, p.Parent)
+	if found == wish.Unknown {
+		lack := f.Scopes.Lack(v, transport.Scope{Kind: transport.TrunkScope, ID: p.Parent})
+		return wish.Attachment{Condition: lack, Undecided: f.Found.Working[parent.UUID]}
+	}
 	i := slices.IndexFunc(trunk.Subports, func(s transport.Subport) bool { return s.Port == p.ID })
 	if i < 0 {
-		return wish.Attachment{
-			Condition: wish.Waiting("the trunk of port " + p.Parent + " to list it"),
-			Undecided: found == wish.Unknown && f.Found.Working[parent.UUID],
-		}
+		return wish.Attachment{Condition: wish.Waiting("the trunk of port " + p.Parent + " to list it")}
 	}
 	if problem := subportProblem(trunk, i); problem != "" {
 		return wish.Attachment{Condition: wish.Failed("trunk %s: %s", trunk.ID, problem)}
