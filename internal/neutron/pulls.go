@@ -28,6 +28,8 @@ type pull struct {
 	retry   bool
 	// resync says that all of its answers are stale.
 	resync bool
+	// paged says that its result could be too large for one message.
+	paged bool
 	// timeouts counts the earlier attempts that ran out of time.
 	timeouts int
 }
@@ -77,7 +79,7 @@ func (m *model) nextPulls(clock *timer) []*pull {
 }
 
 func (m *model) beginPull(answers []*answer, retry bool) *pull {
-	p := &pull{kind: answers[0].kind, answers: answers, began: m.cache.now(), retry: retry}
+	p := &pull{kind: answers[0].kind, answers: answers, began: m.cache.now(), retry: retry, paged: mayBeLarge(answers)}
 	p.resync = p.kind != serverAlive && !slices.ContainsFunc(answers, func(a *answer) bool { return !a.stale })
 	for _, a := range answers {
 		a.inFlight = true

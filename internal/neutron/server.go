@@ -69,9 +69,9 @@ func (s server) pull(ctx context.Context, p *pull) ([]object, error) {
 	case haPortsOfRouter:
 		return s.bulkPull(ctx, resPort, kwargs{"device_id": p.ids, "device_owner": []string{ownerVRRP}})
 	case portsOfGroup:
-		return s.bulkPull(ctx, resPort, kwargs{"security_group_ids": p.ids})
+		return s.manyPorts(ctx, p, kwargs{"security_group_ids": p.ids})
 	case portsOfNetwork:
-		return s.bulkPull(ctx, resPort, kwargs{"network_id": p.ids})
+		return s.manyPorts(ctx, p, kwargs{"network_id": p.ids})
 	case portsOfHost:
 		return s.hostPorts(ctx, p.ids)
 	case tunnelsOfCloud:
@@ -94,14 +94,18 @@ func (s server) alive(ctx context.Context) error {
 	return nil
 }
 
-// bulkPull names no version, so that the server answers in its own.
+// bulkPull returns the objects of a type that match the filters.
 func (s server) bulkPull(ctx context.Context, r resource, filters kwargs) ([]object, error) {
 	var result json.RawMessage
-	args := kwargs{"resource_type": r, "version": nil, "filter_kwargs": filters}
-	if err := s.call(ctx, topicPlugin, "1.1", "bulk_pull", args, &result); err != nil {
+	if err := s.rawPull(ctx, r, filters, &result); err != nil {
 		return nil, err
 	}
 	return decodeList(r, result)
+}
+
+// rawPull names no object version, so that the server answers in its own.
+func (s server) rawPull(ctx context.Context, r resource, filters kwargs, result any) error {
+	return s.call(ctx, topicPlugin, "1.1", "bulk_pull", kwargs{"resource_type": r, "version": nil, "filter_kwargs": filters}, result)
 }
 
 type portID struct {
@@ -127,17 +131,7 @@ func (s server) hostPorts(ctx context.Context, also []string) ([]object, error) 
 	if err != nil {
 		return nil, err
 	}
-	ids = append(ids, also...)
-	slices.Sort(ids)
-	var objects []object
-	for some := range slices.Chunk(slices.Compact(ids), portByID.batchSize()) {
-		ports, err := s.bulkPull(ctx, resPort, kwargs{"id": some})
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, ports...)
-	}
-	return objects, nil
+	return s.portsByID(ctx, append(ids, also...))
 }
 
 // tunnels registers this host's endpoint for each type of tunnel, and returns every host's.
