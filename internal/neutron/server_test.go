@@ -4,6 +4,7 @@ package neutron
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -35,11 +36,11 @@ func switchUp() transport.HostStatus {
 
 func agentConfig(t *testing.T, rig *nr.Rig, host, ip string, settings ...string) *config.Config {
 	var flags []config.Flag
-	for _, s := range append([]string{
+	for _, s := range slices.Concat([]string{
 		"host=" + host, "transport_url=" + rig.TransportURL(), "ovs.local_ip=" + ip, "ovs.bridge_mappings=physnet1:br-ex",
 		"ovs.resource_provider_bandwidths=br-ex:1000:1000", "agent.tunnel_types=vxlan", "agent.l2_population=true",
 		"agent.extensions=qos,dhcp", "agent.enable_distributed_routing=true",
-	}, settings...) {
+	}, rig.QueueSettings(host), settings) {
 		key, value, _ := strings.Cut(s, "=")
 		flags = append(flags, config.Flag{Name: key, Key: key, Value: value})
 	}
@@ -169,7 +170,9 @@ func TestRealServer(t *testing.T) {
 	})
 	t.Run("partition", c.testPartition)
 	t.Run("agent deleted", c.testAgentDeleted)
+	rig.MaxMessageBytes = 400_000
 	t.Run("broker restart", c.testBrokerRestart)
+	t.Run("more ports than fit in a message", c.testLargePull)
 }
 
 func (c cloud) testPort(t *testing.T) {
@@ -463,4 +466,22 @@ func (c cloud) testBrokerRestart(t *testing.T) {
 	port.until(t, func() bool {
 		return !slices.ContainsFunc(port.updates, func(u transport.Update) bool { return len(u.Delete) > 0 })
 	})
+}
+
+func (c cloud) testLargePull(t *testing.T) {
+	const count = 200
+	net := c.Network(t, transport.VXLAN)
+	ports := slices.Repeat([]nr.Port{{Network: net.ID, PortSecurity: new(false)}}, count)
+	var made struct{ Ports []nr.Port }
+	c.Do(t, "POST", "/ports", nr.Fields{"ports": ports}, &made)
+	var one json.RawMessage
+	labtest.Must(t, c.h1.server.rawPull(t.Context(), resPort, kwargs{"id": made.Ports[0].ID}, &one))
+	if count*len(one) < c.MaxMessageBytes {
+		t.Fatalf("%d ports of %d bytes fit in one message", count, len(one))
+	}
+
+	c.h1.watch(transport.EndpointsScope, net.ID).awaitKeys(t)
+	c.h1.mu.Lock()
+	defer c.h1.mu.Unlock()
+	wantEqual(t, len(c.h1.model.cache.answers[query{portsOfNetwork, net.ID}].objects), count)
 }

@@ -26,6 +26,7 @@ func TestUnderNeutron(t *testing.T) {
 	t.Run("healthy", func(t *testing.T) {
 		for _, s := range []scenario[*cloud]{
 			{"l2population", testL2Population},
+			{"HA routers", testHARouters},
 			{"routers", testRouters},
 			{"takeover", testTakeover},
 			{"hybrid firewall", testHybrid},
@@ -47,7 +48,7 @@ func testL2Population(t *testing.T, c *cloud) {
 		{"each change of status is reported once", testStatus},
 		{"every network type passes traffic", testNetworkTypes},
 		{"security groups give the same verdicts", testSecurityGroups},
-		{"a migration's target forwards before activation", testMigration},
+		{"live migration", testMigration},
 		{"QoS policies are in force", testQoS},
 		{"subports come and go", testTrunk},
 		{"explain and trace name Neutron's objects", testCommands},
@@ -167,10 +168,19 @@ func (c *cloud) mixedPair(t *testing.T, settings ...string) *pair {
 	p := &pair{cloud: c, theirs: c.addHost(t, settings...)}
 	p.theirs.launch(t, neutronrig.PythonAgent)
 	p.ours = c.addHost(t, settings...)
-	p.ours.launch(t, c.binary)
+	p.ours.launch(t, c.agentUnderTest())
 	p.ours.waitInSync(t)
 	p.theirs.waitInSync(t)
 	return p
+}
+
+// agentUnderTest is ovsagentd, or with NEUTRON_REFERENCE set Neutron's own agent, which shows whether a scenario
+// asks for more than that agent does.
+func (c *cloud) agentUnderTest() string {
+	if os.Getenv("NEUTRON_REFERENCE") != "" {
+		return neutronrig.PythonAgent
+	}
+	return c.binary
 }
 
 func (p *pair) hosts() []*host { return []*host{p.ours, p.theirs} }

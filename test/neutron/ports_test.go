@@ -36,11 +36,11 @@ func testStatus(t *testing.T, p *pair) {
 		}
 	}
 	want("DOWN")
-	labtest.Must(t, vm.Plug())
+	p.Nova.ExpectPlugged(t, vm.Port, func() { labtest.Must(t, vm.Plug()) })
 	want("ACTIVE", "up")
 	wantTalk(t, vm, peer)
 
-	labtest.Must(t, vm.Replug())
+	p.Nova.ExpectPlugged(t, vm.Port, func() { labtest.Must(t, vm.Replug()) }) // As in a hard reboot.
 	want("ACTIVE", "down", "up")
 	labtest.Must(t, vm.Plug()) // One transaction removes the port and adds it again.
 	want("ACTIVE", "down", "up")
@@ -110,28 +110,6 @@ func testNetworkTypes(t *testing.T, p *pair) {
 			}
 		}
 	})
-}
-
-func testMigration(t *testing.T, p *pair) {
-	port := p.openPort(p.Network(t, transport.VXLAN, "10.0.0.0/24"))
-	vm := p.theirs.plug(t, port)
-	onOurs, onTheirs := p.bootBoth(t, port)
-	p.waitActive(t, vm)
-	conn := labtest.Get(onOurs.Connect(lab.TCP(vm, 80)))(t)
-	for _, to := range p.hosts() {
-		p.BeginMigration(t, vm.Port, to.Name)
-		labtest.WantReach(t, onOurs, lab.Ping(vm))
-		labtest.Must(t, vm.MoveTo(to.Host.Host))
-		if !to.python {
-			wantTalk(t, vm, onOurs)
-			labtest.WantReach(t, vm, lab.Ping(onTheirs))
-		}
-		p.FinishMigration(t, vm.Port, to.Name)
-		p.waitActive(t, vm)
-		wantTalk(t, vm, onOurs)
-		wantTalk(t, vm, onTheirs)
-		labtest.Must(t, conn.Echo(lab.Patience))
-	}
 }
 
 func testAncillaryBridge(t *testing.T, p *pair) {

@@ -15,6 +15,9 @@ import (
 	"github.com/ovsagentd/ovsagentd/test/neutronrig"
 )
 
+// defaultZone is the availability zone of an L3 agent that names none.
+const defaultZone = "nova"
+
 // testRouters runs Neutron's L3 agent on both hosts of a mixed pair. Whatever is centralised is on ours.
 func testRouters(t *testing.T, c *cloud) {
 	r := c.mixedPair(t, "agent.enable_distributed_routing=true")
@@ -28,7 +31,7 @@ func testRouters(t *testing.T, c *cloud) {
 
 func testCentralServices(t *testing.T, r *pair) {
 	blue, red := r.Network(t, transport.VXLAN, "10.0.0.0/24"), r.Network(t, transport.VLAN, "10.0.1.0/24")
-	r.Connect(t, neutronrig.Create(t, r.Rig, neutronrig.Router{}), blue, red)
+	r.Connect(t, neutronrig.Create(t, r.Rig, neutronrig.Router{Zones: []string{defaultZone}}), blue, red)
 	neutronrig.Update(t, r.Rig, neutronrig.Subnet{ID: blue.Subnets[0]}, neutronrig.Fields{"enable_dhcp": true})
 	server := r.ours.StartDHCP(t).Serve(t, blue)
 	redOurs, redTheirs := r.bootBoth(t, r.openPort(red))
@@ -43,6 +46,22 @@ func testCentralServices(t *testing.T, r *pair) {
 	}
 }
 
+// externalNetwork makes an external network, and a machine on it that has its gateway addresses. That machine has no
+// route to the tenants' networks, so only a translated packet gets an answer.
+func (c *cloud) externalNetwork(t *testing.T, name string) (neutronrig.Network, *lab.VM) {
+	t.Helper()
+	external := neutronrig.Create(t, c.Rig, neutronrig.Network{
+		Type: transport.VLAN, PhysicalNetwork: neutronrig.PhysicalNetwork, External: true,
+	})
+	config := lab.VMConfig{Name: name, Addrs: lab.Prefixes("10.99.0.1/24", "fd00:99::1/64")}
+	for i, version := range []int{4, 6} {
+		gateway := config.Addrs[i]
+		neutronrig.Create(t, c.Rig, neutronrig.Subnet{Network: external.ID, IPVersion: version, CIDR: gateway.Masked(), Gateway: gateway.Addr()})
+	}
+	wire := labtest.Get(c.Lab.AddProviderVM(lab.VMConfig{Name: name + "-wire"}))(t)
+	return external, labtest.Get(wire.AddVLAN(uint16(external.SegmentationID), config))(t)
+}
+
 // site is one network of a distributed router, with a VM on each host.
 type site struct {
 	network neutronrig.Network
@@ -50,15 +69,10 @@ type site struct {
 }
 
 func testDistributedRouter(t *testing.T, r *pair) {
-	external := neutronrig.Create(t, r.Rig, neutronrig.Network{
-		Type: transport.VLAN, PhysicalNetwork: neutronrig.PhysicalNetwork, External: true,
+	external, outside := r.externalNetwork(t, "outside")
+	router := neutronrig.Create(t, r.Rig, neutronrig.Router{
+		Distributed: true, Zones: []string{defaultZone}, Gateway: &neutronrig.Gateway{Network: external.ID},
 	})
-	subnet := neutronrig.Create(t, r.Rig, neutronrig.Subnet{Network: external.ID, IPVersion: 4, CIDR: netip.MustParsePrefix("10.99.0.0/24")})
-	wire := labtest.Get(r.Lab.AddProviderVM(lab.VMConfig{Name: "wire"}))(t)
-	// It has no route to the tenants' networks, so only a translated packet gets an answer.
-	outside := labtest.Get(wire.AddVLAN(uint16(external.SegmentationID),
-		lab.VMConfig{Name: "outside", Addrs: []netip.Prefix{netip.PrefixFrom(subnet.Gateway, 24)}}))(t)
-	router := neutronrig.Create(t, r.Rig, neutronrig.Router{Distributed: true, Gateway: &neutronrig.Gateway{Network: external.ID}})
 	sites := []site{
 		{network: r.Network(t, transport.VXLAN, "10.0.0.0/24", "fd00::/64")},
 		{network: r.Network(t, transport.VLAN, "10.0.1.0/24", "fd00:1::/64")},
@@ -111,8 +125,7 @@ func testDistributedRouter(t *testing.T, r *pair) {
 		for i, a := range sites {
 			b := sites[(i+1)%len(sites)]
 			traffic.allow(t, a.vms[0], b.vms[1])
-			// What the changing host routes itself can lose a packet, as docs/neutron.md says. An outage loses many.
-			traffic.allowLosing(t, a.vms[1], b.vms[0], 10)
+			traffic.allow(t, a.vms[1], b.vms[0])
 			traffic.connect(t, a.vms[0], b.vms[1])
 			traffic.connect(t, a.vms[1], outside)
 		}

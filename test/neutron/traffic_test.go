@@ -17,9 +17,7 @@ import (
 type traffic struct {
 	allowed, forbidden map[string]*lab.Stream
 	connections        map[string]*lab.Conn
-	// mayLose has the packets that some allowed streams may lose.
-	mayLose  map[*lab.Stream]int
-	lastPort uint16
+	lastPort           uint16
 }
 
 // Streams use UDP ports from firstAllowedPort or firstForbiddenPort, so that a group can tell them apart.
@@ -32,7 +30,6 @@ const (
 func newTraffic(t *testing.T) *traffic {
 	t.Helper()
 	tr := &traffic{allowed: map[string]*lab.Stream{}, forbidden: map[string]*lab.Stream{}, connections: map[string]*lab.Conn{}}
-	tr.mayLose = map[*lab.Stream]int{}
 	t.Cleanup(func() {
 		for _, streams := range []map[string]*lab.Stream{tr.allowed, tr.forbidden} {
 			for _, s := range streams {
@@ -53,17 +50,11 @@ func allowStreams() neutronrig.Rule {
 // allow starts a stream that must lose nothing.
 func (tr *traffic) allow(t *testing.T, from, to *lab.VM) {
 	t.Helper()
-	tr.allowLosing(t, from, to, 0)
-}
-
-// allowLosing starts a stream that may lose that many packets.
-func (tr *traffic) allowLosing(t *testing.T, from, to *lab.VM, packets int) {
-	t.Helper()
 	labtest.WantReach(t, from, lab.UDP(to, firstAllowedPort))
 	tr.lastPort++
 	p := lab.UDP(to, firstAllowedPort+tr.lastPort)
 	s := labtest.Get(from.Stream(p, streamInterval))(t)
-	tr.allowed[from.Name+" to "+p.String()], tr.mayLose[s] = s, packets
+	tr.allowed[from.Name+" to "+p.String()] = s
 }
 
 // forbid starts a stream of which nothing may arrive.
@@ -95,7 +86,7 @@ func (tr *traffic) finish(t *testing.T) {
 		}
 	}
 	for name, s := range tr.allowed {
-		if counts := s.Stop(); counts.Lost() > tr.mayLose[s] || counts.Duplicates > 0 {
+		if counts := s.Stop(); counts.Lost() > 0 || counts.Duplicates > 0 {
 			t.Errorf("stream from %s: %s", name, counts)
 		}
 	}

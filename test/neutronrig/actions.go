@@ -79,8 +79,6 @@ func (a *API) Connect(t testing.TB, router Router, networks ...Network) {
 }
 
 // BeginMigration does what Nova does before it moves a VM: it adds an inactive binding and sets migrating_to.
-// The port is then DOWN until FinishMigration, under any agent: without a Nova to notify, Neutron 21 fails to make a
-// migrating port ACTIVE.
 func (r *Rig) BeginMigration(t testing.TB, port, toHost string) {
 	t.Helper()
 	r.Do(t, http.MethodPost, "/ports/"+port+"/bindings", Fields{"binding": Fields{"host": toHost}}, nil)

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -43,14 +42,14 @@ func (r *Rig) AddHost(t testing.TB, settings ...string) *Host {
 	name := "h" + strconv.Itoa(int(r.hosts.Add(1)))
 	h := &Host{Host: labtest.Host(t, r.Lab, lab.HostConfig{Name: name, Provider: true}), rig: r}
 	h.configs = []string{filepath.Join(h.Dir, "neutron.conf"), filepath.Join(h.Dir, "openvswitch_agent.ini")}
-	writeINI(t, h.configs[0], []string{
+	writeINI(t, h.configs[0], append([]string{
 		"host=" + name,
 		"state_path=" + h.Dir,
 		"transport_url=" + r.TransportURL(),
 		"agent.root_helper=env", // Already root, and sudo would drop OVS_RUNDIR.
 		"oslo_concurrency.lock_path=" + filepath.Join(h.Dir, "lock"),
 		"ovs.ovsdb_connection=" + h.OVSDBConnection(),
-	})
+	}, r.QueueSettings(name)...))
 	h.Configure(t, settings...)
 	t.Cleanup(func() {
 		if !t.Failed() { // The lab prints the flows of a failed test when it closes.
@@ -131,87 +130,15 @@ func (h *Host) Agent(t testing.TB, agentType string) (Agent, error) {
 	return Agent{}, errors.New(h.Name + " has no live " + agentType)
 }
 
-// Service is a running DHCP or L3 agent.
-type Service struct {
-	*lab.Process
-	// ID is the server's id for it.
-	ID   string
-	host *Host
-}
-
-// StartDHCP starts neutron-dhcp-agent. Call Service.Serve for each network that needs it.
-func (h *Host) StartDHCP(t testing.TB, settings ...string) *Service {
-	t.Helper()
-	return h.startService(t, "neutron-dhcp-agent", DHCPAgentType,
-		append([]string{"resync_interval=1", "resync_throttle=0"}, settings...))
-}
-
-// StartL3 starts neutron-l3-agent in a mode: "legacy", "dvr", "dvr_snat" or "dvr_no_external". Any but the first needs
-// "agent.enable_distributed_routing=true" for the L2 agent.
-func (h *Host) StartL3(t testing.TB, mode string, settings ...string) *Service {
-	t.Helper()
-	return h.startService(t, "neutron-l3-agent", L3AgentType,
-		append([]string{"agent_mode=" + mode, "enable_metadata_proxy=false"}, settings...))
-}
-
-func (h *Host) startService(t testing.TB, program, agentType string, settings []string) *Service {
-	t.Helper()
-	dir := filepath.Join(h.Dir, "services")
-	labtest.Must(t, os.MkdirAll(dir, 0o700))
-	wrapper := filepath.Join(dir, program)
-	// The userspace datapath loses an internal port that moves into a namespace, so the agents use veths. Told of
-	// that datapath, they turn off the checksum offload that it cannot complete.
-	writeINI(t, wrapper+".ini", append([]string{
-		"interface_driver=openvswitch", "ovs_use_veth=true", "ovs.datapath_type=netdev",
-	}, settings...))
-	// Hosts name their namespaces alike, so each agent gets a /run/netns of its own. The L3 agent routes IPv6 only if
-	// new devices of the host would have it, which in a lab they do not, so it reads that setting from loopback.
-	writeScript(t, wrapper, fmt.Sprintf(`exec unshare --mount sh -ec '
-	mount -t tmpfs tmpfs /run/netns
-	mount --make-shared /run/netns
-	mount --bind /proc/sys/net/ipv6/conf/lo/disable_ipv6 /proc/sys/net/ipv6/conf/default/disable_ipv6
-	exec "$@"' - %s "$@"`, program))
-	s := &Service{Process: h.launch(t, wrapper, "--config-file", h.configs[0], "--config-file", wrapper+".ini"), host: h}
-	await(t, s.Process, func() error {
-		a, err := h.Agent(t, agentType)
-		s.ID = a.ID
-		return err
-	})
-	return s
-}
-
-// Serve gives a DHCP agent a network that has a subnet with DHCP on, and returns the agent's port once it is ACTIVE.
-func (s *Service) Serve(t testing.TB, n Network) Port {
-	t.Helper()
-	rig := s.host.rig
-	// The server refuses this if it has already chosen the agent by itself, which is as good.
-	refusal := rig.Try(http.MethodPost, "/agents/"+s.ID+"/dhcp-networks", Fields{"network_id": n.ID}, nil)
-	var ports []Port
-	await(t, s.Process, func() error {
-		ports = List[Port](t, rig, "device_owner=network:dhcp&status=ACTIVE&network_id="+n.ID+"&binding:host_id="+s.host.Name)
-		if len(ports) == 0 {
-			return errors.Join(errors.New("the DHCP agent has no active port on the network"), refusal)
-		}
-		return nil
-	})
-	return ports[0]
-}
-
-// Exec runs a program in one of the agent's namespaces, such as "qrouter-" and a router's id.
-func (s *Service) Exec(namespace, program string, args ...string) (string, error) {
-	return s.host.Exec("nsenter",
-		append([]string{"--target", strconv.Itoa(s.PID()), "--mount", "ip", "netns", "exec", namespace, program}, args...)...)
-}
-
 // Bind makes p, or takes it if it has an id, and binds it to the host as Nova does. The host needs a live L2 agent.
 func (h *Host) Bind(t testing.TB, p Port) Port {
 	t.Helper()
 	const owner = "compute:nova"
 	if p.ID == "" {
-		p.Host, p.Owner, p.Device = h.Name, owner, "test"
+		p.Host, p.Owner, p.Device = h.Name, owner, instanceID
 		p = Create(t, h.rig, p)
 	} else {
-		p = Update(t, h.rig, p, Fields{"binding:host_id": h.Name, "device_owner": owner, "device_id": "test"})
+		p = Update(t, h.rig, p, Fields{"binding:host_id": h.Name, "device_owner": owner, "device_id": instanceID})
 	}
 	if p.VIFType != "ovs" && p.VIFType != "vhostuser" {
 		t.Fatalf("port %s is %s on %s; is its agent alive, and does it serve the network's type?", p.ID, p.VIFType, h.Name)

@@ -136,6 +136,7 @@ type Router struct {
 	Name        string   `json:"name,omitzero"`
 	Distributed bool     `json:"distributed,omitzero"`
 	HA          bool     `json:"ha,omitzero"`
+	Zones       []string `json:"availability_zone_hints,omitzero"`
 	Gateway     *Gateway `json:"external_gateway_info,omitzero"`
 }
 
@@ -143,6 +144,14 @@ type Router struct {
 type Gateway struct {
 	Network  string    `json:"network_id"`
 	FixedIPs []FixedIP `json:"external_fixed_ips,omitzero"`
+}
+
+// FloatingIP is an address of an external network that leads to a Port.
+type FloatingIP struct {
+	ID      string     `json:"id,omitzero"`
+	Network string     `json:"floating_network_id"`
+	Port    string     `json:"port_id"`
+	Addr    netip.Addr `json:"floating_ip_address,omitzero"`
 }
 
 // Agent is the server's record of an agent.
@@ -161,6 +170,7 @@ func (r Trunk) locate() (_, _, _ string)   { return "/trunks", "trunk", r.ID }
 func (r Router) locate() (_, _, _ string)  { return "/routers", "router", r.ID }
 func (r Agent) locate() (_, _, _ string)   { return "/agents", "agent", r.ID }
 
+func (r FloatingIP) locate() (_, _, _ string)    { return "/floatingips", "floatingip", r.ID }
 func (r QoSPolicy) locate() (_, _, _ string)     { return "/qos/policies", "policy", r.ID }
 func (r SecurityGroup) locate() (_, _, _ string) { return "/security-groups", "security_group", r.ID }
 func (r AddressGroup) locate() (_, _, _ string)  { return "/address-groups", "address_group", r.ID }

@@ -1,5 +1,5 @@
 // Package neutronrig runs a real Neutron cloud from Debian's packages inside a lab's sandbox: MariaDB, RabbitMQ and
-// neutron-server on a controller, and hosts with a real Open vSwitch.
+// neutron-server on a controller, and hosts with a real Open vSwitch. It runs whichever Release is installed.
 //
 // A rig takes a quarter of a minute to start, so let one test start it and run subtests on it:
 //
@@ -28,6 +28,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -45,7 +47,7 @@ const (
 	rabbitServer = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 	python       = "/usr/bin/python3"
 	packages     = "python3-neutron neutron-common python3-pymysql mariadb-server rabbitmq-server " +
-		"dnsmasq-base dnsmasq-utils ethtool iproute2 iptables radvd"
+		"dnsmasq-base dnsmasq-utils ethtool iproute2 iptables radvd keepalived"
 
 	// startPatience allows for loading Python on a busy machine.
 	startPatience = 5 * time.Minute
@@ -54,9 +56,14 @@ const (
 // Rig is a running cloud. Its embedded API is neutron-server's.
 type Rig struct {
 	*API
-	Lab *lab.Lab
+	Lab     *lab.Lab
+	Release Release
+	Nova    *Nova
 	// Controller runs the servers. Hosts and this process reach it over the management wire.
 	Controller *lab.Node
+
+	// MaxMessageBytes limits the messages of a broker that is started from now on. It is RabbitMQ 4's default at first.
+	MaxMessageBytes int
 
 	dir            string
 	broker, server *lab.Process
@@ -73,7 +80,8 @@ func Start(t testing.TB, settings ...string) *Rig {
 			labtest.Unavailable(t, program+" not found; on Debian run: sudo apt-get install "+packages)
 		}
 	}
-	r := &Rig{Lab: labtest.New(t)}
+	r := &Rig{Lab: labtest.New(t), Release: installedRelease(), MaxMessageBytes: 16 << 20}
+	r.Nova = startNova(t, r.Lab)
 	r.Controller = labtest.Get(r.Lab.AddNode("controller"))(t)
 	r.dir = filepath.Join(r.Lab.Dir, "controller")
 	labtest.Must(t, os.Mkdir(r.dir, 0o700))
@@ -87,6 +95,7 @@ func Start(t testing.TB, settings ...string) *Rig {
 	r.launchServer(t)
 	r.awaitBroker(t)
 	r.awaitServer(t)
+	r.addDefaultRules(t)
 	return r
 }
 
@@ -126,7 +135,7 @@ paste.app_factory = neutron.api.v2.router:APIRouter.factory
 func (r *Rig) writeConfig(t testing.TB, settings []string) {
 	t.Helper()
 	writeFile(t, r.path("api-paste.ini"), pasteConfig)
-	writeINI(t, r.path("neutron.conf"), append([]string{
+	writeINI(t, r.path("neutron.conf"), slices.Concat([]string{
 		"host=controller",
 		"state_path=" + r.dir,
 		"bind_host=" + r.Controller.ManagementAddr.String(),
@@ -137,10 +146,14 @@ func (r *Rig) writeConfig(t testing.TB, settings []string) {
 		"transport_url=" + r.TransportURL(),
 		"api_workers=1",
 		"rpc_workers=1",
-		"notify_nova_on_port_status_changes=false",
+		"send_events_interval=1",
 		"notify_nova_on_port_data_changes=false",
 		// One test's DHCP agent must not take on the networks that earlier tests have left.
 		"network_auto_schedule=false",
+		// A router that names a zone goes to its L3 agents, so that tests with agents of their own can run side by side.
+		"router_scheduler_driver=neutron.scheduler.l3_agent_scheduler.AZLeastRoutersScheduler",
+		"nova.auth_type=none",
+		"nova.endpoint=" + r.Nova.url,
 		"database.connection=" + r.databaseURL("neutron"),
 		"oslo_concurrency.lock_path=" + r.path("lock"),
 		"oslo_messaging_notifications.driver=noop",
@@ -155,7 +168,7 @@ func (r *Rig) writeConfig(t testing.TB, settings []string) {
 		"ml2_type_geneve.max_header_size=38",
 		"ml2_type_vlan.network_vlan_ranges=" + PhysicalNetwork + ":100:199",
 		"ml2_type_flat.flat_networks=" + PhysicalNetwork,
-	}, settings...))
+	}, r.QueueSettings("controller"), settings))
 }
 
 // createSchema builds the tables from Neutron's models, which takes a fraction of the time of its migrations.
@@ -163,7 +176,7 @@ const createSchema = `
 import sys
 import sqlalchemy
 from neutron.db.migration.models import head
-sqlalchemy.create_engine(sys.argv[1]).execute("create database neutron character set utf8")
+sqlalchemy.create_engine(sys.argv[1]).connect().exec_driver_sql("create database neutron character set utf8")
 head.get_metadata().create_all(sqlalchemy.create_engine(sys.argv[2]), checkfirst=False)
 `
 
@@ -185,7 +198,8 @@ func (r *Rig) launchBroker(t testing.TB) {
 	labtest.Must(t, errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)))
 	writeFile(t, dir+"/plugins", "[].\n")
 	writeFile(t, dir+"/rabbitmq.conf", "listeners.tcp.1 = "+r.address("5672")+
-		"\ndefault_user = neutron\ndefault_pass = neutron\ndisk_free_limit.absolute = 1MB\n")
+		"\ndefault_user = neutron\ndefault_pass = neutron\ndisk_free_limit.absolute = 1MB"+
+		"\nmax_message_size = "+strconv.Itoa(r.MaxMessageBytes)+"\n")
 	// With ALLOW_INPUT the script becomes the Erlang machine, so that killing it kills the broker.
 	writeScript(t, dir+"/rabbitmq", fmt.Sprintf(`export HOME=%[1]s LANG=C.UTF-8 RABBITMQ_NODENAME=rabbit@localhost
 export RABBITMQ_CONF_ENV_FILE=%[1]s/env.conf RABBITMQ_CONFIG_FILE=%[1]s/rabbitmq.conf RABBITMQ_LOG_BASE=%[1]s
@@ -202,7 +216,8 @@ func (r *Rig) awaitBroker(t testing.TB) {
 
 func (r *Rig) launchServer(t testing.TB) {
 	t.Helper()
-	r.server = labtest.Get(r.Controller.Start("neutron-server", "--config-file", r.path("neutron.conf")))(t)
+	writeScript(t, r.path("neutron-server"), r.serverScript())
+	r.server = labtest.Get(r.Controller.Start(r.path("neutron-server")))(t)
 }
 
 func (r *Rig) awaitServer(t testing.TB) {
