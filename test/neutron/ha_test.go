@@ -179,6 +179,9 @@ func testSLAAC(t *testing.T, n *networkNodes) {
 }
 
 func testNetworkNodeTakeover(t *testing.T, n *networkNodes) {
+	for _, agent := range n.l3 {
+		agent.WaitIdle(t, n.blue.Router, n.red.Router, n.green.Router)
+	}
 	traffic := newTraffic(t)
 	for _, vm := range slices.Concat(n.blue.snat, n.green.snat) {
 		traffic.allow(t, vm, n.outside)

@@ -5,7 +5,6 @@ package neutron_test
 import (
 	"bytes"
 	"fmt"
-	"net/netip"
 	"slices"
 	"testing"
 
@@ -21,11 +20,10 @@ const defaultZone = "nova"
 // testRouters runs Neutron's L3 agent on both hosts of a mixed pair. Whatever is centralised is on ours.
 func testRouters(t *testing.T, c *cloud) {
 	r := c.mixedPair(t, "agent.enable_distributed_routing=true")
-	r.ours.StartL3(t, "dvr_snat")
-	r.theirs.StartL3(t, "dvr_no_external")
+	l3 := []*neutronrig.Service{r.ours.StartL3(t, "dvr_snat"), r.theirs.StartL3(t, "dvr_no_external")}
 	runAll(t, r, []scenario[*pair]{
 		{"the DHCP agent and a centralised router serve both hosts", testCentralServices},
-		{"distributed", testDistributedRouter},
+		{"distributed", func(t *testing.T, r *pair) { testDistributedRouter(t, r, l3) }},
 	})
 }
 
@@ -68,7 +66,7 @@ type site struct {
 	vms     [2]*lab.VM
 }
 
-func testDistributedRouter(t *testing.T, r *pair) {
+func testDistributedRouter(t *testing.T, r *pair, l3 []*neutronrig.Service) {
 	external, outside := r.externalNetwork(t, "outside")
 	router := neutronrig.Create(t, r.Rig, neutronrig.Router{
 		Distributed: true, Zones: []string{defaultZone}, Gateway: &neutronrig.Gateway{Network: external.ID},
@@ -121,6 +119,9 @@ func testDistributedRouter(t *testing.T, r *pair) {
 	t.Run("SNAT beside ovsagentd", wantRouting)
 	t.Run("the router's own frames stay on their host", func(t *testing.T) { wantRouterKeptLocal(t, r, sites, routerMACs) })
 	t.Run("the agents change places under traffic", func(t *testing.T) {
+		for _, agent := range l3 {
+			agent.WaitIdle(t, router)
+		}
 		traffic := newTraffic(t)
 		for i, a := range sites {
 			b := sites[(i+1)%len(sites)]

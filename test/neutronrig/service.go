@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
@@ -80,6 +82,30 @@ func (s *Service) Serve(t testing.TB, n Network) Port {
 		return nil
 	})
 	return ports[0]
+}
+
+// WaitIdle waits until an L3 agent has worked off its updates of the routers. The end of each update can cost the
+// router a few packets, under any L2 agent.
+func (s *Service) WaitIdle(t testing.TB, routers ...Router) {
+	t.Helper()
+	const quiet = time.Second // The agent starts a queued update as soon as it has finished the last.
+	var seen int
+	var since time.Time
+	await(t, s.Process, func() error {
+		log := s.Log()
+		for _, r := range routers {
+			if strings.LastIndex(log, "Starting router update for "+r.ID) > strings.LastIndex(log, "Finished a router update for "+r.ID) {
+				return errors.New("the L3 agent is updating router " + r.ID)
+			}
+		}
+		if updates := strings.Count(log, "router update for "); updates != seen || since.IsZero() {
+			seen, since = updates, time.Now()
+		}
+		if time.Since(since) < quiet {
+			return errors.New("the L3 agent has only just finished an update")
+		}
+		return nil
+	})
 }
 
 // Exec runs a program in one of the agent's namespaces, such as "qrouter-" and a router's id.
