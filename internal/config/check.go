@@ -198,6 +198,11 @@ func (k *checker) rabbit() {
 	if k.Agent.ReportInterval == 0 {
 		k.warn("agent.report_interval", "is 0, so neutron-server will take this agent for dead and bind no port to it")
 	}
+	// The default is that of oslo.messaging's releases up to 2026.1, so after a later one a takeover would check less.
+	if key := sectionRabbit + ".ssl_enforce_hostname_verification"; k.Origin(key) == OriginDefault && k.Rabbit.AcceptsAnyName() {
+		k.warn(key, "is not set, so any certificate from ssl_ca_file's authority passes for a broker's, "+
+			"which newer oslo.messaging refuses; set it to true, or to false if the certificates name other hosts")
+	}
 	// The client's complaints start with the name of an option, if one is to blame.
 	for _, obstacle := range Obstacles(k.Rabbit.Validate()) {
 		name, cause, _ := strings.Cut(obstacle, ": ")

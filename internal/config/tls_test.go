@@ -60,3 +60,22 @@ func TestOVSDBTrustsOnlyItsAuthority(t *testing.T) {
 	_, err = trusting("tls.go").Check()
 	wantEach(t, Obstacles(err), "holds no PEM certificate")
 }
+
+func TestAnUncheckedBrokerNameIsPointedOut(t *testing.T) {
+	const option = "ssl_enforce_hostname_verification"
+	base := "[securitygroup]\nfirewall_driver = openvswitch\n[oslo_messaging_rabbit]\nssl_ca_file = " + selfSigned(t) + "\n"
+	for text, want := range map[string][]string{
+		"ssl = true": {option + ": is not set"},
+		"[DEFAULT]\ntransport_url = rabbit://a/?ssl=true": {option + ": is not set"},
+
+		"ssl = false":                        nil,
+		"ssl = true\n" + option + " = true":  nil,
+		"ssl = true\n" + option + " = false": nil,
+	} {
+		warnings, err := mustLoad(t, oneFile(t, base+text)).Check()
+		if err != nil {
+			t.Errorf("%q: %v", text, err)
+		}
+		wantEach(t, warnings, want...)
+	}
+}

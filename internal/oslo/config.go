@@ -190,6 +190,12 @@ func (c Config) Validate() error {
 	return err
 }
 
+// AcceptsAnyName reports whether a broker needs a certificate from the authority, but may show one for another name.
+func (c Config) AcceptsAnyName() bool {
+	c, _, err := c.resolve()
+	return err == nil && c.TLS.Enabled && c.TLS.CAFile != "" && !c.TLS.VerifyHostname
+}
+
 // resolve applies the URL's query and checks the outcome.
 func (c Config) resolve() (Config, transportURL, error) {
 	u, err := parseURL(cmp.Or(c.URL, "rabbit://"))
