@@ -45,6 +45,7 @@ func testOutages(t *testing.T, c *cloud) {
 		{"a restart with the server stalled writes and loses nothing", testRestartWithoutServer},
 		{"changes during a partition apply after it", testPartition},
 		{"ports work after a reboot with the broker out of reach", testRebootWithoutBroker},
+		{"ports work after a reboot with the server stalled", testRebootWithoutServer},
 		{"the switch and the agent restart with the broker down", testBrokerDown},
 	})
 }
@@ -172,9 +173,26 @@ func testBrokerDown(t *testing.T, o *outage) {
 }
 
 func testRebootWithoutBroker(t *testing.T, o *outage) {
+	o.reboot(t, o.revokeUnheard(t), func() { labtest.Must(t, o.ours.SetManagement(true)) })
+}
+
+func testRebootWithoutServer(t *testing.T, o *outage) {
 	wantRevoked := o.revokeUnheard(t)
 	o.ours.stop(t)
-	labtest.Must(t, o.ours.StartVswitchd())
+	resume := o.PauseServer(t)
+	labtest.Must(t, o.ours.SetManagement(true))
+	o.reboot(t, wantRevoked, resume)
+}
+
+// reboot leaves the host as a boot does, with no flows and its VM plugged anew. It must work from its saved state
+// until reconnect is called, and from the server's data afterwards.
+func (o *outage) reboot(t *testing.T, wantRevoked, reconnect func()) {
+	t.Helper()
+	if o.ours.agent.Running() {
+		o.ours.stop(t)
+	}
+	labtest.Must(t, errors.Join(o.ours.StartVswitchd(), o.server.Replug()))
+	labtest.WantBlocked(t, o.member, lab.TCP(o.server, 22))
 	o.ours.launch(t, o.binary)
 	o.ours.waitLog(t, "the host is in sync")
 	o.wantFloods(t)
@@ -184,9 +202,10 @@ func testRebootWithoutBroker(t *testing.T, o *outage) {
 
 	traffic := newTraffic(t)
 	traffic.allow(t, o.client, o.server)
-	labtest.Must(t, o.ours.SetManagement(true))
+	reconnect()
 	wantRevoked()
 	o.ours.waitFresh(t, true)
 	traffic.finish(t)
 	o.wantFloods(t)
+	o.waitActive(t, o.server)
 }
