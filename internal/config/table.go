@@ -271,6 +271,7 @@ func (c *Config) rabbitOptions() []option {
 			"round-robin or shuffle."),
 		honoured("enable_cancel_on_failover", boolean(&q.CancelOnFailover), "false", "Ask to be told when a mirrored queue fails over."),
 		noMeaning("kombu_reconnect_delay", fractionalSeconds(new(time.Duration)), "1.0", pacing).formerly("DEFAULT.kombu_reconnect_delay"),
+		noMeaning("kombu_reconnect_splay", fractionalSeconds(new(time.Duration)), "0.0", pacing),
 		noMeaning("rabbit_retry_interval", anyInteger(), "1", pacing),
 		noMeaning("rabbit_retry_backoff", anyInteger(), "2", pacing).formerly("DEFAULT.rabbit_retry_backoff"),
 		noMeaning("rabbit_interval_max", anyInteger(), "30", pacing),
