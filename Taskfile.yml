@@ -30,12 +30,32 @@ tasks:
 
   test:neutron:
     desc: Run the tests that need RabbitMQ and neutron-server
-    vars:
+    vars: &neutron
       PACKAGES:
         sh: grep -rlE --include='*_test.go' '^//go:build neutron' . | xargs dirname | sort -u | xargs
     cmds:
       - scripts/install-packages neutron
-      - go test -race -count=1 -tags neutron -timeout 20m {{.CLI_ARGS | default .PACKAGES}}
+      - go test -race -count=1 -tags neutron -timeout 30m {{.ONLY}} {{.CLI_ARGS | default .PACKAGES}}
+
+  test:neutron:2025.1:
+    desc: Run those tests on Neutron 2025.1, RabbitMQ 4 and Open vSwitch 3.5, in a Debian 13 tree
+    vars: *neutron
+    env: {CGO_ENABLED: "0"}
+    cmds:
+      - scripts/install-packages debian13
+      - scripts/debian13
+      - go test -trimpath -count=1 -tags neutron -timeout 30m -exec "{{.ROOT_DIR}}/scripts/debian13" {{.CLI_ARGS | default .PACKAGES}}
+
+  test:neutron:ci:
+    desc: Run as much of both as CI has time for
+    cmds:
+      - task: test:neutron
+        vars: {ONLY: -skip TestUnderNeutron/healthy/HA_routers}
+      - task: test:neutron:2025.1
+        vars:
+          CLI_ARGS: >-
+            -run 'TestUnderNeutron/healthy/l2population/(status|groups|migration)|TestUnderNeutron/healthy/(HA_routers|takeover)'
+            ./test/neutron
 
   test:kernel:
     desc: Run the tests of the kernel datapath, in one boot of Debian's kernel under QEMU
