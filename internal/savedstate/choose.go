@@ -45,10 +45,19 @@ func (t *Transport) advance(h Health, running time.Duration) phase {
 		send(narrowed)
 	case h.Fresh && t.host.Synced && t.allAnswered():
 		t.follow()
-	case t.phase == waiting && t.hasPorts && t.host.Blank && overdue && !h.Fresh && t.liveIsSaved():
+	case t.phase == waiting && t.hasPorts && (t.host.Blank || t.inForce) && overdue && !h.Fresh && t.liveIsSaved():
 		t.startServing()
 	}
+	t.noteInForce()
 	return t.phase
+}
+
+// noteInForce has the file say whether the switch is wired from it. Once the agent has live records of a port, it is not.
+func (t *Transport) noteInForce() {
+	if inForce := t.phase == serving || t.phase == waiting && t.inForce && !t.heard; inForce != t.inForce {
+		t.inForce, t.dirty = inForce, true
+		signal(t.unsaved)
+	}
 }
 
 // active yields the watches that the agent has not stopped.

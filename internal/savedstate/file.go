@@ -47,6 +47,8 @@ type header struct {
 	Version int `json:"version"`
 	Origin
 	FreshAt time.Time `json:"fresh_at"`
+	// InForce says that the switch was last wired from these records, so that its flows are no newer than they are.
+	InForce bool `json:"in_force,omitempty"`
 }
 
 // scopeLine is one scope. Its Records hold a list for each type of record.

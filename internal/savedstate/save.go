@@ -68,6 +68,7 @@ func (t *Transport) Save() error {
 	t.mu.Lock()
 	if t.phase != following {
 		t.narrowSaved()
+		t.noteInForce()
 	}
 	t.mu.Unlock()
 	return t.save(true)
@@ -110,7 +111,7 @@ func (t *Transport) save(renew bool) error {
 
 // state returns what the file should hold now.
 func (t *Transport) state() state {
-	s := state{header{formatVersion, t.opts.Origin, t.freshAt}, map[transport.Scope][]transport.Record{}}
+	s := state{header{formatVersion, t.opts.Origin, t.freshAt, t.inForce}, map[transport.Scope][]transport.Record{}}
 	if t.phase == following {
 		for w := range t.watches {
 			if w.answered && !w.stopped.IsZero() {

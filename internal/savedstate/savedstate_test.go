@@ -174,6 +174,23 @@ func TestSavedRecordsAreServedOnlyToABlankHostAfterTheGrace(t *testing.T) {
 	}
 }
 
+func TestARestartGoesOnServingUntilTheSwitchHasHadLiveRecords(t *testing.T) {
+	dir := saveOriginal(t)
+	for _, host := range []transport.HostStatus{blank(), {}, {}} {
+		r := restart(t, dir)
+		r.step(host)
+		wantRecords(t, r.has, original())
+		r.stop()
+	}
+	r := restart(t, dir)
+	r.answer(portScope(), port("a", "b"))
+	r.stop()
+
+	r = restart(t, dir)
+	r.step(transport.HostStatus{})
+	wantRecords(t, r.has, records{})
+}
+
 func TestHandingBackOpensNothingThatNeitherStateAllows(t *testing.T) {
 	live := records{portScope(): {port("b")}, groupScope("a"): {group("a", 80, 22)}, groupScope("b"): {group("b", 443)}}
 	scopes := slices.Collect(maps.Keys(live))

@@ -6,7 +6,7 @@
 //
 //	          the agent has       the file has
 //	waiting   live records        saved records
-//	serving   saved records       saved records    only if the switch is blank and the control plane silent
+//	serving   saved records       saved records    only if the control plane is silent and the switch has nothing newer
 //	settling  live records        saved records    the agent is asking for what the live records name
 //	following live records        live records
 //
@@ -82,6 +82,8 @@ type Transport struct {
 	saved map[transport.Scope][]transport.Record
 	// heard says that the control plane has answered for a saved port. A transport can answer some scopes by itself.
 	heard bool
+	// inForce is the header's InForce.
+	inForce bool
 	// freshAt is when the records of the file were last known to be current.
 	freshAt time.Time
 	// dirty says that the file is behind, and revoked that it has a record which has since been changed or removed.
@@ -133,7 +135,7 @@ func New(inner transport.Transport, opts Options) *Transport {
 		}
 		return t
 	}
-	t.saved, t.freshAt = s.scopes, s.FreshAt
+	t.saved, t.freshAt, t.inForce = s.scopes, s.FreshAt, s.InForce
 	for scope, records := range t.saved {
 		t.hasPorts = t.hasPorts || scope.Kind == transport.PortScope && len(records) > 0
 	}

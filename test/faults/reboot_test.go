@@ -88,8 +88,12 @@ trunks: [{id: trunk, port: parent, subports: [{port: sub, vlan: 7}]}]`)
 		s.h1.StopAgent()
 		boot(t, s.h1)
 		s.must(idle.Plug())
-		s.must(parent.Plug())
 		labtest.WantReach(t, idle, lab.Ping(s.b))
+	})
+	s.step("so has an agent that is restarted on the flows of the saved state", func() {
+		s.h1.StopAgent()
+		s.h1.LaunchAgent()
+		s.must(parent.Plug())
 		labtest.WantReach(t, sub, lab.Ping(s.q))
 	})
 	s.step("the control plane wins when it is back", func() {
