@@ -112,8 +112,8 @@ plugs: {parent: 1}`
 			h.Spoil(scope, "not JSON")
 			h.Wait(time.Second)
 			h.Want("sub", transport.Waiting, "not JSON")
-			if !h.Planner.InSync() || !slices.Equal(h.Lines(), before) {
-				t.Errorf("in sync: %t, with the flows %q", h.Planner.InSync(), h.Lines())
+			if !h.InSync() || !slices.Equal(h.Lines(), before) {
+				t.Errorf("in sync: %t, with the flows %q", h.InSync(), h.Lines())
 			}
 		})
 	}
