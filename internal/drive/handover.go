@@ -75,7 +75,7 @@ func (p *Planner) inherit(installed []flows.Installed) {
 		}
 	}
 	h.Found = wish.Found{
-		Working: map[string]bool{}, Ports: map[pipeline.Key]bool{}, Open: found.Open, Flows: len(installed),
+		Working: map[string]bool{}, Ports: map[pipeline.Key]bool{}, Open: found.Open, Grants: found.Grants, Flows: len(installed),
 		Foreign:   !found.Ours && len(installed) > 0,
 		Unclaimed: h.BridgeRows.Peek()[h.Integration.Name].ExternalIDs[stored.HostKey] == "",
 	}

@@ -10,7 +10,7 @@ import (
 // flushing of zones, is cut into portions that the switch takes in about batchTime.
 const (
 	batchTime = 50 * time.Millisecond
-	// The bounds of a portion of flows. Short lanes are ordinary edits, and always get shortFlows.
+	// The bounds of a portion of flows. The lanes of a network with little to write always get shortFlows.
 	fewestFlows, shortFlows, mostFlows = 100, 1000, 4000
 	mostZones                          = 256
 	// refillFrom is how many rules and members are too many to write in one batch to a switch that has lost them.
@@ -58,10 +58,10 @@ func (p *Planner) advance() {
 	} else if p.pace.yielded = pending > 0 && !p.pace.yielded; p.pace.yielded {
 		long = 0
 	}
-	g.Advance(func(short bool) bool {
+	g.Advance(func(small bool) bool {
 		// Runs that change no flow take the agent's time too.
 		spent := max(set.Pending()-pending, int(g.Runs()-runs)/2)
-		return spent >= long && (!short || spent >= shortFlows)
+		return spent >= long && (!small || spent >= shortFlows)
 	})
 }
 

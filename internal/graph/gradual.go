@@ -9,7 +9,10 @@ import (
 // Gradually is ForEach for a table that may be huge: its children start and retire in a Lane. No two owners may use one
 // kind at the same time. When v's owner stops asking, the children retire gradually too, and those that are left pass
 // to the next owner that asks for that kind.
-func (t *Table[K, V]) Gradually(v *View, kind string, reconcile func(*View, V)) *Lane {
+//
+// A value that the table has from the start is not held back by a pause, unless isNew, which may be nil, says that the
+// world outside has never had it.
+func (t *Table[K, V]) Gradually(v *View, kind string, reconcile func(*View, V), isNew func(V) bool) *Lane {
 	g := t.g
 	if g.lanes == nil {
 		g.lanes, g.busy = map[string]*Lane{}, map[*Lane]struct{}{}
@@ -28,7 +31,7 @@ func (t *Table[K, V]) Gradually(v *View, kind string, reconcile func(*View, V)) 
 	if w.table != nil {
 		w.table.followers.Delete(l.parent)
 	}
-	l.parent, w.table, w.reconcile = v.owner, t, reconcile
+	l.parent, w.table, w.reconcile, w.isNew = v.owner, t, reconcile, isNew
 	t.followers.Set(v.owner, w)
 	for key := range w.byKey {
 		w.compare(key, filling)
@@ -40,12 +43,16 @@ func (t *Table[K, V]) Gradually(v *View, kind string, reconcile func(*View, V)) 
 	return l
 }
 
+// HasLane reports whether a kind is in use by Gradually, or still has children that are retiring.
+func (g *Graph) HasLane(kind string) bool { return g.lanes[kind] != nil }
+
 // gradual implements laneWork.
 type gradual[K comparable, V any] struct {
 	*Lane
 	// table is nil once the parent has stopped asking.
 	table     *Table[K, V]
 	reconcile func(*View, V)
+	isNew     func(V) bool
 	byKey     map[K]*child[V]
 
 	// stage has the keys that are not done. stacks lists them by stage, among others that have left it since.
@@ -137,6 +144,8 @@ func (w *gradual[K, V]) step(s stage) {
 	case s == removing:
 		delete(w.byKey, key)
 		w.g.Retire(c.owner)
+	case s == filling && w.pauses > 0 && w.isNew != nil && w.isNew(w.table.values[key]):
+		w.queue(key, adding)
 	case c != nil:
 		c.value = w.table.values[key]
 		w.g.Retry(c.owner)

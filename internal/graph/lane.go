@@ -1,10 +1,6 @@
 package graph
 
-import (
-	"cmp"
-	"maps"
-	"slices"
-)
+import "github.com/ovsagentd/ovsagentd/internal/small"
 
 // Lane is the children of one call of Table.Gradually. They start and retire a few at a time, in Graph.Advance, so
 // that a table of any size delays no other owner.
@@ -19,6 +15,9 @@ type Lane struct {
 	// pauses counts the owners that hold its additions back.
 	pauses                   int
 	filled, adding, removing flag
+	// parties counts the owners that want it for each party, and since is the round in which it last got work.
+	parties small.Map[string, int]
+	since   uint64
 }
 
 // stage is what remains to be done for a key.
@@ -96,7 +95,9 @@ func (l *Lane) update() {
 	l.adding.set(l.g, l.work.pending(adding) > 0)
 	l.removing.set(l.g, l.work.pending(removing) > 0)
 	if l.adding.value || l.removing.value || !l.filled.value {
-		l.g.busy[l] = struct{}{}
+		if _, was := l.g.busy[l]; !was {
+			l.g.busy[l], l.since = struct{}{}, l.g.round
+		}
 		return
 	}
 	delete(l.g.busy, l)
@@ -124,39 +125,6 @@ func (l *Lane) step() {
 		w.step(removing)
 	}
 	l.update()
-}
-
-// shortLane is the most steps that a short lane has left. Such a lane is never left half done.
-const shortLane = 64
-
-// Advance takes steps in the lanes, the shortest first, and settles the graph after each. It stops when none is left,
-// or when enough says so; that is told whether the next step is in a short lane.
-func (g *Graph) Advance(enough func(short bool) bool) {
-	g.round++
-	for g.Backlog() > 0 {
-		lanes := slices.SortedFunc(maps.Keys(g.busy), func(a, b *Lane) int {
-			return cmp.Or(cmp.Compare(a.due(), b.due()), cmp.Compare(a.name, b.name))
-		})
-		// A step may start or release a short lane, so the order is worked out again before a long one.
-		progressed := false
-		for _, l := range lanes {
-			short := l.due() <= shortLane
-			if l.due() == 0 {
-				continue
-			}
-			if !short && progressed {
-				break
-			}
-			for first := true; l.due() > 0; first = false {
-				if (first || !short) && enough(short) {
-					return
-				}
-				l.step()
-				g.Settle()
-			}
-			progressed = true
-		}
-	}
 }
 
 // Backlog returns how many steps Advance could take now.

@@ -25,7 +25,7 @@ func (ls *lanes) follow(name string, size int) (*graph.Table[int, int], *graph.O
 				ls.events = append(ls.events, fmt.Sprint(name, map[bool]string{true: "+", false: "-"}[wanted != nil], n))
 			}}
 			sink.Add(v, n)
-		})
+		}, nil)
 	})
 	ls.Settle()
 	return table, owner, lane
@@ -97,5 +97,20 @@ func TestChildrenThatAreLeftPassToTheNextOwner(t *testing.T) {
 	ls.Retire(owner)
 	if got := ls.advance(9); len(got) != 2 || ls.Gradual() != 0 {
 		t.Errorf("got %v, and %d children are left", got, ls.Gradual())
+	}
+}
+
+func TestManyShortLanesOfOnePartyGoAfterASmallPartysLongerOne(t *testing.T) {
+	var ls lanes
+	serve := func(party, name string, size int) {
+		_, _, lane := ls.follow(name, size)
+		ls.Start("demand", "", func(v *graph.View) { (*lane).Serve(v, party) })
+	}
+	for i := range 200 {
+		serve("red", fmt.Sprint("red", i), 2)
+	}
+	serve("blue", "blue", 3)
+	if got := slices.Sorted(slices.Values(ls.advance(1))); !slices.Equal(got, []string{"blue+0", "blue+1", "blue+2"}) {
+		t.Errorf("got %v", got)
 	}
 }

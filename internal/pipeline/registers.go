@@ -26,8 +26,8 @@ const (
 	RegList = RegProfile
 	// RegSet is the key of the address set that is being consulted.
 	RegSet = flows.XReg4
-	// RegSender keeps the sender's key, once its frame has come back from conntrack.
-	RegSender = flows.XReg5
+	// RegSender and RegReceiver stand for the ends of a connection, once its frame has come back from conntrack.
+	RegSender, RegReceiver = flows.XReg5, flows.XReg7
 	// RegGroup is the key of the security group whose rules are being consulted.
 	RegGroup = flows.XReg6
 )
@@ -52,8 +52,9 @@ func Registers() []Register {
 		{PortRegister, "The port's key, a hash of its id: the sender's up to table 130, then the receiver's"},
 		{"xreg3", "The port's profile, a hash of its set of groups; or the flood list being sent"},
 		{SetRegister, "The remote group or address group being consulted; or half of a connection's label"},
-		{"xreg5", "The sender's key, for the connection's label"},
+		{"xreg5", "A hash of the sender's id and MAC, for the connection's label"},
 		{GroupRegister, "The security group being consulted"},
+		{"xreg7", "The same as xreg5, for the receiver"},
 	}
 }
 

@@ -55,6 +55,24 @@ func ReadRecord(f flows.Flow) (pool Pool, key pipeline.Key, number uint32, ok bo
 	return Pool(f.Priority()), pipeline.Key(f.Value(keyRegister)), uint32(f.Value(numberRegister)), ok
 }
 
+// A flow of Grants has a priority from firstGrants up, and loads each of its keys into grantRegister.
+const (
+	firstGrants, grantsPerFlow = 1000, 1000
+	grantRegister              = flows.XReg5
+)
+
+// Grants returns the flows that record what a port's flows allow it, as one key for each thing.
+func Grants(port pipeline.Key, grants []pipeline.Key) (all []flows.Flow) {
+	for some := range slices.Chunk(grants, grantsPerFlow) {
+		var loads []flows.Action
+		for _, grant := range some {
+			loads = append(loads, grant.Load(grantRegister))
+		}
+		all = append(all, flows.New(registryTable, uint16(firstGrants+len(all)), port.In(keyRegister)).Do(loads...))
+	}
+	return all
+}
+
 // layout is the version of the way in which flows work together. One port's flows can be kept among those of another
 // run only if both have the same, so any change that breaks that must raise it. Release 330b958 recorded none.
 const layout = 2
@@ -95,6 +113,8 @@ type Flows struct {
 	Numbers map[Pool]map[pipeline.Key]uint32
 	// Open holds the ports that are admitted at each ofport. A trunk has several.
 	Open map[flows.OFPort][]Admission
+	// Grants holds what Grants recorded for each port.
+	Grants map[pipeline.Key][]pipeline.Key
 }
 
 // IsEntry reports whether a cookie is that of the flow which puts this agent's pipeline in force.
@@ -102,7 +122,10 @@ func IsEntry(cookie uint64) bool { return cookie == entryCookie }
 
 // ReadFlows reads br-int's flows.
 func ReadFlows(installed []flows.Installed) Flows {
-	found := Flows{Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort][]Admission{}}
+	found := Flows{
+		Numbers: map[Pool]map[pipeline.Key]uint32{VLANs: {}, Meters: {}, Queues: {}}, Open: map[flows.OFPort][]Admission{},
+		Grants: map[pipeline.Key][]pipeline.Key{},
+	}
 	found.Ours = slices.ContainsFunc(installed, func(i flows.Installed) bool { return i.Cookie == entryCookie })
 	if !found.Ours {
 		return found
@@ -118,6 +141,10 @@ func ReadFlows(installed []flows.Installed) Flows {
 			found.Numbers[Meters][MeterKey(pipeline.SenderOf(f), pipeline.Table(f.Table()))] = meter
 		} else if pool, key, number, ok := ReadRecord(f); ok {
 			found.Numbers[pool][key] = number
+		} else if f.Table() == registryTable && f.Priority() >= firstGrants {
+			for _, grant := range f.Loads(grantRegister) {
+				found.Grants[key] = append(found.Grants[key], pipeline.Key(grant))
+			}
 		}
 	}
 	return found

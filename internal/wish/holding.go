@@ -1,6 +1,8 @@
 package wish
 
 import (
+	"slices"
+
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -38,6 +40,35 @@ type Holding struct {
 type FoundFlows struct {
 	Flows  []flows.Installed
 	Meters map[uint32]flows.Meter
+
+	// whole has the cookies of Flows, and parts those of what they were united from. Each is made when first needed.
+	whole, parts map[uint64]bool
+}
+
+func (x *FoundFlows) has(f flows.Flow) bool {
+	if x.whole == nil {
+		x.whole = make(map[uint64]bool, len(x.Flows))
+		for _, i := range x.Flows {
+			x.whole[i.Cookie] = true
+		}
+	}
+	cookie := f.Cookie()
+	if !x.whole[cookie] && x.parts == nil {
+		x.parts = map[uint64]bool{}
+		for _, i := range x.Flows {
+			for _, part := range i.Spares() {
+				x.parts[part.Cookie()] = true
+			}
+		}
+	}
+	return x.whole[cookie] || x.parts[cookie]
+}
+
+// Lacked reports whether the bridge was found without one of these flows. It is false where that cannot be told, which
+// is whenever Found is empty.
+func (h *Holding) Lacked(wanted ...flows.Flow) bool {
+	found := h.Found.Peek()[struct{}{}]
+	return found != nil && slices.ContainsFunc(wanted, func(f flows.Flow) bool { return !found.has(f) })
 }
 
 func newHolding(g *graph.Graph) Holding {

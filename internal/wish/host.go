@@ -96,6 +96,8 @@ type Found struct {
 	Ports map[pipeline.Key]bool
 	// Open holds, for each ofport that was open, the ports there. That is one with only a key if the flows were foreign.
 	Open map[flows.OFPort][]stored.Admission
+	// Grants holds what the flows of each port allowed it.
+	Grants map[pipeline.Key][]pipeline.Key
 	// Flows is how many flows there were.
 	Flows int
 	// Foreign says that the flows in force were another agent's.

@@ -50,6 +50,7 @@ const (
 	ARPTHA
 	XReg5
 	XReg6
+	XReg7
 	CTZone
 	CTLabel
 	VLANPCP
@@ -129,6 +130,7 @@ var fields = [fieldCount]fieldInfo{
 	ARPTHA:     {"arp_tha", basic | 25, 6, macAddress, nxm1 | 18},
 	XReg5:      {"xreg5", xregs | 5, 8, hexadecimal, 0},
 	XReg6:      {"xreg6", xregs | 6, 8, hexadecimal, 0},
+	XReg7:      {"xreg7", xregs | 7, 8, hexadecimal, 0},
 	CTZone:     {"ct_zone", nxm1 | 106, 2, decimal, 0},
 	CTLabel:    {"ct_label", nxm1 | 108, 16, hexadecimal, 0},
 }

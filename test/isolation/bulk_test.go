@@ -5,6 +5,7 @@ package isolation_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -120,6 +121,53 @@ func TestAtTheLimitPlugsAndClosesGoAheadOfANeighboursBulk(t *testing.T) {
 			s.wantRedServed()
 			if counts := stream.Stop(); counts.Lost() > 0 {
 				t.Errorf("blue's stream: %v", counts)
+			}
+		})
+	}
+}
+
+// manySmallGroups costs as much as manyRules, in 750 groups of five ranges.
+func manySmallGroups() (all []string) {
+	for p := range 15 {
+		var ids []string
+		for g := range 50 {
+			ids = append(ids, fmt.Sprint("small", p, "-", g))
+			all = append(all, group(ids[g], ranges("udp", 5)...))
+		}
+		all = append(all, port(fmt.Sprint("red", p), "red", 1+p, in(ids...)))
+	}
+	return all
+}
+
+// manyPairs costs as much again, in ports with 256 address pairs each.
+func manyPairs() (all []string) {
+	for p := range 16 {
+		var pairs []string
+		for n := range 256 {
+			pairs = append(pairs, fmt.Sprintf("{ip: %s, mac: '%s'}", remote(p*256+n), mac(1000+p*256+n)))
+		}
+		all = append(all, port(fmt.Sprint("red", p), "red", 1+p, in("open")+", allowed_address_pairs: ["+strings.Join(pairs, ", ")+"]"))
+	}
+	return all
+}
+
+func TestAtTheLimitAPlugGoesAheadOfBulkInManySmallPieces(t *testing.T) {
+	for name, bulk := range map[string]func() []string{"groups": manySmallGroups, "address pairs": manyPairs} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, cloudtest.Options{NoAgents: true}, group("longer", ranges("udp", 6)...))
+			sw := s.newSlowSwitch()
+			s.bootBlue()
+			wantAheadOfBulk := sw.slowDown()
+			sw.awaitBulk(func() { s.store(bulk()...) })
+			s.store(port("blue-new", "blue", 4, in("longer")))
+			s.wantPass(s.VM("blue-a"), s.VM("blue-new"), 30)
+			wantAheadOfBulk()
+
+			s.UpVM("red0")
+			s.h1.WaitHealth("ok")
+			if n := s.flowCount(); n < bulkFlows*9/10 {
+				t.Errorf("the switch has only %d flows", n)
 			}
 		})
 	}

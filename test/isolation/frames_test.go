@@ -56,3 +56,18 @@ func (s *site) passTime(from, to *lab.VM) {
 	defer labtest.Repeat(s.t, from, labtest.Shout(from, text))()
 	labtest.Get(heard.Await(10, lab.Patience))(s.t)
 }
+
+// waitDenied waits until datagrams to a UDP port no longer get from one VM to another. The witness hears the sender.
+func (s *site) waitDenied(from, to *lab.VM, port uint16, witness *lab.VM) {
+	s.t.Helper()
+	labtest.Eventually(s.t, func() error {
+		text := rand.Text()
+		heard := labtest.Listen(s.t, to, text)
+		defer labtest.Repeat(s.t, from, datagram(from, to, port, text))()
+		s.passTime(from, witness)
+		if len(heard.Stop()) > 0 {
+			return fmt.Errorf("UDP port %d is open from %s to %s", port, from.Name, to.Name)
+		}
+		return nil
+	})
+}

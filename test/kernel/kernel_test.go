@@ -134,7 +134,7 @@ func TestKernelDatapath(t *testing.T) {
 		labtest.Get(h1.AddVM(config))(t)
 		c.WaitState("slow", transport.Waiting, "another device has taken its name")
 		labtest.Get(h1.Exec("ip", "link", "delete", config.Device))(t)
-		successor := c.UnpluggedVM("slow", func(vm *lab.VMConfig) { vm.Name, vm.Device = "successor", config.Device })
+		successor := c.UnpluggedVM("slow", func(vm *lab.VMConfig) { vm.Name, vm.Device, vm.Offloads = "successor", config.Device, true })
 		labtest.WantReach(t, successor, lab.Ping(server))
 	})
 

@@ -29,6 +29,9 @@ func (f *Feature) admit(v *wish.View, p *wish.Port) wish.Condition {
 	key := profileOf(wanted)
 	profile := f.profiles.Get(v, key)
 	p.Wire.Filtered, p.Wire.Profile, p.Wire.Stateless = true, key.hash(), profile.stateless
+	if len(wanted) <= MaxGroups {
+		f.demands.Keep(v, demand{key, p.Record.Network})
+	}
 	if !profile.IsUp() {
 		return profile.Condition
 	}
@@ -59,18 +62,15 @@ func common(a, b []string) []string {
 // withinBudget returns those of the wanted groups that a port may have. p.Groups are those of them that it has
 // already, or nil if it has never been admitted.
 func (f *Feature) withinBudget(v *wish.View, p wish.Port, wanted []string) ([]string, wish.Condition) {
-	cost := f.priceOf(v, profileOf(wanted))
-	if cost.fits {
+	if f.fits(v, profileOf(wanted)) {
 		return wanted, wish.Up()
 	}
 	keeps := wish.UpWithout(f.overBudget() + ", so it gets no more of them")
-	switch found := f.Found.Ports[p.Wire.Key]; {
+	switch {
 	case p.Groups != nil:
 		return p.Groups, keeps
-	case found && cost.plausible:
-		return wanted, keeps
-	case found:
-		return nil, wish.Unreadable(f.overBudget()) // That holds its flows as they were found.
+	case f.Found.Ports[p.Wire.Key] && (f.Starting(v) || f.RetainedPorts.Has(v, p.Wire.Key)):
+		return wanted, keeps // Their lanes are paused, and take only what the switch was found with.
 	}
 	return nil, wish.Failed("%s", f.overBudget())
 }

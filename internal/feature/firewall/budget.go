@@ -10,22 +10,14 @@ import (
 // A profile that costs more than Options.FlowsPerPort gets no new port. The ports that work in it keep what they have,
 // and its groups and sets gain nothing more, unless a profile within the budget needs them too.
 
-// price is what a profile costs. It holds no count, so that a new member does not run every port again.
-type price struct {
-	fits bool
-	// plausible says that the switch may have had that many flows at the start.
-	plausible bool
-}
-
-func (f *Feature) priceOf(v *wish.View, k profileKey) price {
-	if f.options.FlowsPerPort == 0 {
-		return price{fits: true}
-	}
-	return f.prices.Get(v, k)
+// fits reports whether a profile is within the budget. That is all that its readers learn, so that a new member does not
+// run every port again.
+func (f *Feature) fits(v *wish.View, k profileKey) bool {
+	return f.options.FlowsPerPort == 0 || f.prices.Get(v, k)
 }
 
 // reconcilePrice adds up a profile's rules and members, as far as they are known.
-func (f *Feature) reconcilePrice(v *wish.View, k profileKey, _ price) price {
+func (f *Feature) reconcilePrice(v *wish.View, k profileKey, _ bool) (fits bool) {
 	total, counted := 0, map[addressSet]bool{}
 	for _, id := range k.groups() {
 		p := f.plans.Get(v, id)
@@ -37,9 +29,7 @@ func (f *Feature) reconcilePrice(v *wish.View, k profileKey, _ price) price {
 			}
 		}
 	}
-	// Another agent may have spent fewer flows on the same rules. An empty switch says nothing.
-	const margin = 2
-	return price{fits: total <= f.options.FlowsPerPort, plausible: f.Found.Flows == 0 || total <= margin*f.Found.Flows}
+	return total <= f.options.FlowsPerPort
 }
 
 // afford says that a profile within the budget needs the group or set of that key.

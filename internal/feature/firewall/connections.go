@@ -1,6 +1,8 @@
 package firewall
 
 import (
+	"strconv"
+
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -12,8 +14,8 @@ import (
 // The userspace datapath keeps fragments, and adds them to whichever packets next meet a ct action. So a commit works
 // on a copy that goes nowhere, and what a lookup gives back must have its port's zone and MAC.
 //
-// Conntrack knows a connection by its addresses, and those pass from port to port. So each half of its label holds the
-// key of one of its ends, if that is filtered here. To any other port a reply is a packet like any other, which the
+// Conntrack knows a connection by its addresses, and those pass from port to port. So each half of its label stands
+// for one of its ends, if that is filtered here. To any other port a reply is a packet like any other, which the
 // rules judge. A connection without a label was recorded by an earlier agent, and gets one with its next packet.
 
 // Bits of ct_state, and the mark that Neutron's agent also gives a connection whose rule has gone.
@@ -49,7 +51,9 @@ func commit(mark uint64, label ...flows.Action) flows.Action {
 
 // checkFlows returns the flows that know a port's frames, and its connections, when they come back from conntrack.
 func checkFlows(p pipeline.Port) []flows.Flow {
-	all := []flows.Flow{ends.Flow(pipeline.Normal, p.Is(), p.Key.In(pipeline.RegSet)).Do(pipeline.Stranger.Lower())}
+	// An id can be reused too, so a port with another MAC is another end.
+	end := pipeline.KeyOf("end", strconv.FormatUint(uint64(p.Key), 16), string(p.MAC[:]))
+	all := []flows.Flow{ends.Flow(pipeline.Normal, p.Is(), end.In(pipeline.RegSet)).Do(pipeline.Stranger.Lower())}
 	compare := flows.Sequence(pipeline.Stranger.Raise(),
 		flows.MoveBits(flows.CTLabel, senderHalf, pipeline.RegSet, 0, halfBits), ends.Run(),
 		flows.MoveBits(flows.CTLabel, receiverHalf, pipeline.RegSet, 0, halfBits), ends.Run())
@@ -57,9 +61,9 @@ func checkFlows(p pipeline.Port) []flows.Flow {
 	for _, mac := range p.MACs() {
 		all = append(all,
 			out.state.Flow(checking, p.Is(), zone, match.FromMAC(mac), out.checked.Off()).
-				Do(out.checked.Raise(), flows.Move(pipeline.RegPort, pipeline.RegSender), compare, out.state.Run()),
+				Do(out.checked.Raise(), end.Load(pipeline.RegSender), compare, out.state.Run()),
 			in.state.Flow(checking, p.Is(), zone, match.ToMAC(mac), in.checked.Off()).
-				Do(in.checked.Raise(), compare, in.state.Run()))
+				Do(in.checked.Raise(), end.Load(pipeline.RegReceiver), compare, in.state.Run()))
 	}
 	return all
 }
@@ -76,7 +80,7 @@ func connectionFlows() []flows.Flow {
 	// Committing only here, past both filters of a local pair, keeps a port from answering what it was denied.
 	// Clearing the mark lets a connection resume when its rule is back.
 	sender := flows.MoveBits(pipeline.RegSender, 0, flows.CTLabel, senderHalf, halfBits)
-	receiver := flows.MoveBits(pipeline.RegPort, 0, flows.CTLabel, receiverHalf, halfBits)
+	receiver := flows.MoveBits(pipeline.RegReceiver, 0, flows.CTLabel, receiverHalf, halfBits)
 	tracked, inOrder := pipeline.Tracked.Bit(), connectionNot(ctInvalid|ctRelated)
 	for i, due := range []struct {
 		flags uint64

@@ -36,7 +36,8 @@ type Feature struct {
 	Inherited *graph.Table[string, []Connection]
 
 	profiles   *graph.Derived[profileKey, profile]
-	prices     *graph.Derived[profileKey, price]
+	prices     *graph.Derived[profileKey, bool]
+	demands    *graph.Derived[demand, struct{}]
 	plans      *graph.Derived[string, *plan]
 	groups     *graph.Derived[string, group]
 	services   *graph.Derived[groupService, struct{}]
@@ -54,6 +55,7 @@ func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{Host: h, options: o, affordable: graph.NewOffers[pipeline.Key, struct{}](h.Graph)}
 	f.profiles = graph.NewDerived(h.Graph, "ports in security groups", f.reconcileProfile)
 	f.prices = graph.NewDerived(h.Graph, "cost of security groups", f.reconcilePrice)
+	f.demands = graph.NewDerived(h.Graph, "turn of", f.reconcileDemand)
 	f.plans = graph.NewDerived(h.Graph, "record of security group", f.reconcilePlan)
 	f.services = graph.NewDerived(h.Graph, "port range of security group", f.reconcileService)
 	f.departures = graph.NewDerived(h.Graph, "departure of port", f.reconcileDeparture)

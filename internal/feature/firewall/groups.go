@@ -14,6 +14,7 @@ import (
 //
 //   - a group gains no rule while one of its sets is losing members, and a set gains no member while a group that names
 //     it is losing rules;
+//   - a group gains no rule while one of its sets is unknown, and may have the members that it was found with;
 //   - a port joins no group while that, or one of its sets, is losing anything;
 //   - while a port or a group waits in its old version for something that the new one names, what it is leaving gains
 //     nothing.
@@ -60,7 +61,7 @@ func (f *Feature) reconcileGroup(v *wish.View, id string, last group) group {
 			f.services.Get(v, groupService{id, r.service})
 		}
 		f.Integration.Install(v, ruleFlows(key, r)...)
-	}).Essential()
+	}, func(r plannedRule) bool { return f.isNew(key, r) }).Essential()
 	g.lanes = []*graph.Lane{lane}
 	for _, set := range g.plan.sets {
 		if set.isNone() {
@@ -74,18 +75,23 @@ func (f *Feature) reconcileGroup(v *wish.View, id string, last group) group {
 			f.afford(v, set.key())
 		}
 	}
-	if !affordable {
+	if !affordable || !g.IsUp() {
 		lane.Pause(v)
 	}
 	removeBeforeAdding(v, lane, g.lanes[1:])
-	if !lane.Filled(v) {
+	if lane.Filled(v) {
+		f.Integration.Define(v, key)
+	} else {
 		g.Condition = wish.Worst(g.Condition, wish.Writing("security group "+id))
 	}
-	if g.IsUp() {
-		g.served = true
-		f.Integration.Define(v, key)
-	}
+	g.served = g.served || g.IsUp()
 	return g
+}
+
+// isNew reports whether the switch was found without a rule, in either of the forms that it can take.
+func (f *Feature) isNew(group pipeline.Key, r plannedRule) bool {
+	other := plannedRule{r.rule, !r.conjoined && r.remote != remote{}}
+	return f.Integration.Lacked(ruleFlows(group, r)...) && f.Integration.Lacked(ruleFlows(group, other)...)
 }
 
 // removeBeforeAdding holds back the additions of a group's rules and of its sets, each while the other has removals.

@@ -49,7 +49,7 @@ func (f *Feature) reconcileProfile(v *wish.View, k profileKey, _ profile) profil
 		return profile{Condition: wish.Failed("it is in %d security groups, and the limit is %d", len(ids), MaxGroups)}
 	}
 	var stateless []string
-	state, naming, fits := wish.Up(), map[addressSet][]pipeline.Key{}, f.priceOf(v, k).fits
+	state, naming, fits := wish.Up(), map[addressSet][]pipeline.Key{}, f.fits(v, k)
 	for _, id := range ids {
 		key := groupKey(id)
 		if fits {
@@ -79,6 +79,24 @@ func (f *Feature) reconcileProfile(v *wish.View, k profileKey, _ profile) profil
 	f.Integration.Install(v, wanted...)
 	f.Integration.Define(v, k.hash())
 	return profile{Condition: state, stateless: len(stateless) > 0}
+}
+
+// demand is a profile that ports of a network have.
+type demand struct {
+	profile profileKey
+	network string
+}
+
+func (d demand) String() string { return "network " + d.network + " for " + d.profile.String() }
+
+// reconcileDemand counts a profile's rules and members as the network's work, so that networks take turns.
+func (f *Feature) reconcileDemand(v *wish.View, d demand, _ struct{}) struct{} {
+	for _, id := range d.profile.groups() {
+		for _, lane := range f.groups.Keep(v, id).lanes {
+			lane.Serve(v, d.network)
+		}
+	}
+	return struct{}{}
 }
 
 // profileFlows returns the flows shared by all ports of a profile. naming has the groups whose rules name each set.

@@ -64,6 +64,9 @@ func (f *Feature) reconcileSet(v *wish.View, set addressSet, _ members) members 
 		if member, ok := record.(transport.Member); ok && member.Prefix.IsValid() {
 			f.Integration.Install(v, memberFlow(sideOf(set.direction), key, member))
 		}
+	}, func(record transport.Record) bool {
+		member, ok := record.(transport.Member)
+		return ok && member.Prefix.IsValid() && f.Integration.Lacked(memberFlow(sideOf(set.direction), key, member))
 	})
 	if !f.isAffordable(v, key) {
 		lane.Pause(v)

@@ -5,11 +5,13 @@
 //	                            +-> found flows of its segment, on each bridge
 //
 // Found flows become wishes like any other, and go for good when an owner defines their subject or nobody needs them.
-// A plug is retained only while its ofport belongs to the same port.
+// A plug is retained only while its ofport and tag belong to the same port. What is unknown is taken to be unchanged;
+// what is known is obeyed.
 package hold
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/ovsdb"
@@ -122,7 +124,7 @@ const (
 
 func (f *feature) reconcilePlug(v *wish.View, p plug, last plugState) plugState {
 	if last == released || last == unseen && (!f.Integration.State(v).Held || f.Integration.Found.At(v, struct{}{}) == nil) ||
-		f.Integration.Defined.Has(v, p.Port) || p.Tag != 0 && !f.mayBeBound(v, p.Port) {
+		f.Integration.Defined.Has(v, p.Port) || p.Tag != 0 && (!f.mayBeBound(v, p.Port) || !f.mayHaveTag(v, p)) {
 		return released
 	}
 	f.RetainedPorts.Offer(v, p.Port, struct{}{})
@@ -141,6 +143,14 @@ func (f *feature) mayBeBound(v *wish.View, port pipeline.Key) bool {
 	ids := f.bindings.Keep(v, struct{}{})
 	_, bound := f.Scopes.Read(v, wish.HostScope()).Records.Get(v, transport.Binding{Port: ids[port]}.Key())
 	return ids == nil || bound
+}
+
+// mayHaveTag reports whether a subport's trunk is unknown, or still has it under that tag.
+func (f *feature) mayHaveTag(v *wish.View, p plug) bool {
+	trunk, found := wish.Lookup[transport.Trunk](v, f.Host, transport.TrunkScope, f.Devices.At(v, p.device).PortID())
+	return found == wish.Unknown || slices.ContainsFunc(trunk.Subports, func(s transport.Subport) bool {
+		return s.VLAN == p.Tag && pipeline.PortKey(s.Port) == p.Port
+	})
 }
 
 func (f *feature) reconcileBindings(v *wish.View, _ struct{}, _ map[pipeline.Key]string) map[pipeline.Key]string {

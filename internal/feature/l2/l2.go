@@ -29,6 +29,7 @@ type Feature struct {
 	options Options
 
 	ports    *graph.Derived[string, struct{}]
+	paced    *graph.Derived[string, *pacedFlows]
 	segments *graph.Derived[stored.SegmentKey, wish.Segment]
 	// subports has an offer for each open subport.
 	subports   *graph.Offers[deviceSegment, struct{}]
@@ -39,6 +40,7 @@ type Feature struct {
 func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{Host: h, options: o}
 	f.ports = graph.NewDerived(h.Graph, "plug of port", f.reconcilePort)
+	f.paced = graph.NewDerived(h.Graph, "many addresses of port", f.reconcilePaced)
 	f.segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
 	f.subports = graph.NewOffers[deviceSegment, struct{}](h.Graph)
 	f.floodRooms = graph.NewDerived(h.Graph, "broadcasts of local VLAN", f.reconcileFloodRoom)

@@ -1,7 +1,6 @@
 package l2_test
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/internal/drive/drivetest"
@@ -39,16 +38,15 @@ func TestAPortSaysWhyItIsClosed(t *testing.T) {
 	}
 }
 
-func TestAWorkingPortKeepsItsNetworkUntilTheNextIsKnown(t *testing.T) {
+func TestAPortLeavesItsNetworkBeforeTheNextIsKnown(t *testing.T) {
 	h := drivetest.New(t, twoPorts)
 	blue := drivetest.Scope(transport.NetworkScope, "blue")
 	h.Silence(blue)
 	h.Put(blue, transport.Network{ID: "blue", Segment: transport.Segment{Type: transport.Local}})
-	before := h.Lines()
 	h.ChangePort("a", func(p *transport.Port) { p.Network = "blue" })
-	h.Want("a", transport.Up, "waiting for network blue")
-	if !slices.Equal(h.Lines(), before) {
-		t.Error("the flows changed before the network was known")
+	h.Want("a", transport.Waiting, "waiting for network blue")
+	if h.IsOpen(1) {
+		t.Error("the port is still open on its last network")
 	}
 	h.Answer(blue)
 	h.Want("a", transport.Up, "")

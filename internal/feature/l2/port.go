@@ -22,6 +22,9 @@ func (f *Feature) reconcilePort(v *wish.View, id string, _ struct{}) struct{} {
 	}
 	ready, uses := f.serve(v, p)
 	wasWorking := f.Found.Working[at.UUID]
+	if !ready.IsUp() && f.isOverruled(p, at) {
+		f.Integration.Define(v, pipeline.PortKey(id))
+	}
 	ready, retained := f.await(v, id, ready, at, wasWorking)
 
 	open := ready.IsUp() && at.IsUp()

@@ -23,15 +23,32 @@ func (f *Feature) reconcilePrepared(v *wish.View, id string, last wish.Port) wis
 	case wish.Present:
 	}
 	p, wanted := f.prepare(v, wish.Port{Record: record})
-	if p.IsWaiting() && last.IsUp() {
+	working := last.IsUp() && isSamePort(last.Record, record)
+	// Until somebody mends a record is too long to go without port security.
+	if unsafe := p.Unreadable && record.PortSecurity && !last.Record.PortSecurity; p.IsWaiting() && working && !unsafe {
 		// A working port keeps its last record until all that the new one names is ready.
 		if old, oldFlows := f.prepare(v, wish.Port{Record: narrowed(last.Record, record), Superseded: true}); old.IsUp() {
 			old.Reason = p.Reason
 			p, wanted = old, oldFlows
 		}
 	}
-	f.Integration.Install(v, wanted...)
+	if !p.IsUp() {
+		return p
+	}
+	f.Integration.Install(v, stored.Grants(p.Wire.Key, grantsOf(p.Record, p.Groups))...)
+	switch done, writing := f.installPaced(v, id, record.Network, wanted), wish.Writing("its addresses"); {
+	case done:
+	case working:
+		p.Condition, p.Record.Revision = wish.Worst(p.Condition, wish.UpWithout(writing.Reason)), last.Record.Revision
+	default:
+		p.Condition = writing
+	}
 	return p
+}
+
+// isSamePort reports whether two records give a port the same place. If not, it has no right to the old one any more.
+func isSamePort(a, b transport.Port) bool {
+	return a.Network == b.Network && a.Segment == b.Segment && a.MAC == b.MAC
 }
 
 // narrowed returns a record without the addresses that a later one takes away. Another port may have them already.
