@@ -25,6 +25,8 @@ const (
 	// keyRegister also has the port's key in each flow that names a meter.
 	keyRegister    = flows.XReg2
 	numberRegister = flows.Reg0
+	// grantRegister is loaded by Grants.
+	grantRegister = flows.XReg5
 	// firstTable is the lowest that the agent uses, apart from table 0.
 	firstTable = 100
 )
@@ -55,22 +57,18 @@ func ReadRecord(f flows.Flow) (pool Pool, key pipeline.Key, number uint32, ok bo
 	return Pool(f.Priority()), pipeline.Key(f.Value(keyRegister)), uint32(f.Value(numberRegister)), ok
 }
 
-// A flow of Grants has a priority from firstGrants up, and loads each of its keys into grantRegister.
-const (
-	firstGrants, grantsPerFlow = 1000, 1000
-	grantRegister              = flows.XReg5
-)
-
-// Grants returns the flows that record what a port's flows allow it, as one key for each thing.
-func Grants(port pipeline.Key, grants []pipeline.Key) (all []flows.Flow) {
-	for some := range slices.Chunk(grants, grantsPerFlow) {
-		var loads []flows.Action
-		for _, grant := range some {
-			loads = append(loads, grant.Load(grantRegister))
-		}
-		all = append(all, flows.New(registryTable, uint16(firstGrants+len(all)), port.In(keyRegister)).Do(loads...))
+// Grants returns an action without effect, by which a port's flow in admitTable records what the port is allowed, as one
+// key for each thing. Too many for one flow are recorded as a key that stands for nothing, and so is never allowed again.
+func Grants(grants []pipeline.Key) flows.Action {
+	const most = 2000
+	if len(grants) > most {
+		grants = []pipeline.Key{0}
 	}
-	return all
+	var loads []flows.Action
+	for _, grant := range grants {
+		loads = append(loads, grant.Load(grantRegister))
+	}
+	return flows.Clone(loads...)
 }
 
 // layout is the version of the way in which flows work together. One port's flows can be kept among those of another
@@ -137,14 +135,13 @@ func ReadFlows(installed []flows.Installed) Flows {
 		f := i.Flow
 		if a, ok := ReadAdmission(f); ok {
 			found.Open[a.OFPort] = append(found.Open[a.OFPort], a)
+			for _, grant := range f.Loads(grantRegister) {
+				found.Grants[a.Port] = append(found.Grants[a.Port], pipeline.Key(grant))
+			}
 		} else if meter := f.Meter(); meter != 0 {
 			found.Numbers[Meters][MeterKey(pipeline.SenderOf(f), pipeline.Table(f.Table()))] = meter
 		} else if pool, key, number, ok := ReadRecord(f); ok {
 			found.Numbers[pool][key] = number
-		} else if f.Table() == registryTable && f.Priority() >= firstGrants {
-			for _, grant := range f.Loads(grantRegister) {
-				found.Grants[key] = append(found.Grants[key], pipeline.Key(grant))
-			}
 		}
 	}
 	return found

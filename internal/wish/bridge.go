@@ -60,7 +60,7 @@ func (h *Host) newBridge(name string, role pipeline.Role) *Bridge {
 	}
 	b.Layout.Declare(pipeline.Declaration{
 		Table: pipeline.Registry, Name: "Registry", Default: pipeline.NoDefault(),
-		Does: "Sees no packet; records the version of the flows' layout, the numbers in use, and what each port is allowed",
+		Does: "Sees no packet; records the version of the flows' layout, and the numbers in use",
 	})
 	b.sink = graph.Sink[flows.Flow]{Replace: b.Flows.Replace, Refusable: true}
 	return b

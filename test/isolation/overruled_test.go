@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -149,15 +151,15 @@ func TestAPortBeyondTheBudgetGainsNothingByARestartAndStillLoses(t *testing.T) {
 	grown := func(n int, more ...string) string { return group("a", append(ranges("udp", n), more...)...) }
 	s, client, witness := newRedSite(t, cloudtest.Options{Config: fmt.Sprintf("limits: {flows_per_port: %d}", budget)}, in("a", "b"),
 		grown(10, udpIn(65000, "")), group("b", udpIn(65001, "")))
-	server, before := s.VM("server"), s.flowCount()
+	server, before := s.VM("server"), s.h1.Wiring()
 	s.store(grown(400, udpIn(65000, "")))
 	s.waitReason("server")
 	s.restartAgent()
 	s.WaitState("server", transport.Up, "limits.flows_per_port")
 	s.wantPass(client, server, 65000)
 	s.h1.WaitHealth("ok")
-	if gained := s.flowCount() - before; gained > 0 {
-		t.Errorf("the port has gained %d flows", gained)
+	if diff := cmp.Diff(before, s.h1.Wiring()); diff != "" {
+		t.Errorf("the flows have changed (-before +after):\n%s", diff)
 	}
 
 	s.store(grown(400), port("server", "red", 2, in("a")))

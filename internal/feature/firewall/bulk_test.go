@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/drive/drivetest"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -66,10 +67,13 @@ func TestNewRulesNeverMeetMembersThatAreGoing(t *testing.T) {
 			h.Delete(admins(), member(n).Key())
 		}
 	})
-	if *batches < 2 || h.Count("tcp_dst=") != 1 {
-		t.Errorf("%d batches left %d rules", *batches, h.Count("tcp_dst="))
+	if *batches < 2 || countRules(h) != 1 {
+		t.Errorf("%d batches left %d rules", *batches, countRules(h))
 	}
 }
+
+// countRules counts the flows of rules that name a TCP port.
+func countRules(h *drivetest.Host) int { return h.Count(pipeline.GroupRegister+"=", "tcp_dst=") }
 
 func TestNewMembersNeverMeetRulesThatAreGoing(t *testing.T) {
 	h := drivetest.New(t, sharedSet)
@@ -92,12 +96,12 @@ func TestAPortThatWaitsForANewGroupHoldsBackItsOldOneOnlyForAMoment(t *testing.T
 		putGroup(h, "web", "", 1)
 	})
 	before := h.Wishes.Prepared.Peek("a").Groups
-	if h.Count("tcp_dst=") != 0 || len(before) != 1 {
+	if countRules(h) != 0 || len(before) != 1 {
 		t.Errorf("the rule is in force while the port is in %v", before)
 	}
 	h.Wait(2 * time.Second)
-	if after := h.Wishes.Prepared.Peek("a").Groups; h.Count("tcp_dst=") != 1 || len(after) != 0 {
-		t.Errorf("the rule has %d flows, and the port is in %v", h.Count("tcp_dst="), after)
+	if after := h.Wishes.Prepared.Peek("a").Groups; countRules(h) != 1 || len(after) != 0 {
+		t.Errorf("the rule has %d flows, and the port is in %v", countRules(h), after)
 	}
 	h.Want("a", transport.Up, "waiting for security group db")
 }
@@ -127,7 +131,7 @@ func TestWorkingPortsKeepWhatTheyHaveAndGetNoMoreThanTheBudget(t *testing.T) {
 	putGroup(h, "db", "", 9500)
 	regroup(h, "web", "db")
 	h.Want("a", transport.Up, "limits.flows_per_port")
-	if h.Count("tcp_dst=") != 1 {
-		t.Errorf("there are %d rules", h.Count("tcp_dst="))
+	if countRules(h) != 1 {
+		t.Errorf("there are %d rules", countRules(h))
 	}
 }

@@ -39,7 +39,7 @@ func (f *Feature) open(v *wish.View, p wish.Port, at wish.Attachment) wish.Condi
 	// Without the segment's tag in the Port row, IGMP snooping would misplace the port's frames.
 	snoop := f.Snooping && at.Tag == 0 && at.HasTag(int(o.VLAN))
 	floods, note := f.joinFloods(v, o)
-	f.Integration.Install(v, slices.Concat([]flows.Flow{o.classify(snoop)}, o.delivery(), o.learning(), o.output(), floods)...)
+	f.Integration.Install(v, slices.Concat([]flows.Flow{o.classify(snoop, grantsOf(r, p.Groups))}, o.delivery(), o.learning(), o.output(), floods)...)
 	return note
 }
 
@@ -50,11 +50,11 @@ func (f *Feature) hasSubport(v *wish.View, place deviceSegment) bool {
 	})
 }
 
-func (p openPort) classify(snoop bool) flows.Flow {
+func (p openPort) classify(snoop bool, grants []pipeline.Key) flows.Flow {
 	flags := p.Flags() | pipeline.Snoop.When(snoop) | pipeline.SenderTag(p.at.Tag).Bits()
 	return pipeline.Classify.Flow(pipeline.Normal, match.InPort(p.at.OFPort), match.Tagged(p.at.Tag)).Do(
 		pipeline.Untag(p.at.Tag), p.VLAN.Load(), flows.Load(pipeline.RegFlags, flags),
-		p.Key.Load(pipeline.RegPort), p.Profile.Load(pipeline.RegProfile), pipeline.Source.Goto())
+		p.Key.Load(pipeline.RegPort), p.Profile.Load(pipeline.RegProfile), stored.Grants(grants), pipeline.Source.Goto())
 }
 
 // deliver sends a copy of a frame through the port's ingress filter.

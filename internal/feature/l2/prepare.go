@@ -35,7 +35,6 @@ func (f *Feature) reconcilePrepared(v *wish.View, id string, last wish.Port) wis
 	if !p.IsUp() {
 		return p
 	}
-	f.Integration.Install(v, stored.Grants(p.Wire.Key, grantsOf(p.Record, p.Groups))...)
 	switch done, writing := f.installPaced(v, id, record.Network, wanted), wish.Writing("its addresses"); {
 	case done:
 	case working:
