@@ -93,6 +93,10 @@ func testDistributedRouter(t *testing.T, r *pair, l3 []*neutronrig.Service) {
 			labtest.WantReach(t, vm, lab.Ping(outside).Within(slowStart), lab.Ping(sites[0].vms[0]).V6().Within(slowStart))
 		}
 	}
+	// A ping can pass by the other host's router. One that lacks a port would redirect VMs to the SNAT port for good.
+	for _, agent := range l3 {
+		agent.WaitIdle(t, router)
+	}
 	wantRouting := func(t *testing.T) {
 		t.Helper()
 		for i, a := range sites {
@@ -119,9 +123,6 @@ func testDistributedRouter(t *testing.T, r *pair, l3 []*neutronrig.Service) {
 	t.Run("SNAT beside ovsagentd", wantRouting)
 	t.Run("the router's own frames stay on their host", func(t *testing.T) { wantRouterKeptLocal(t, r, sites, routerMACs) })
 	t.Run("the agents change places under traffic", func(t *testing.T) {
-		for _, agent := range l3 {
-			agent.WaitIdle(t, router)
-		}
 		traffic := newTraffic(t)
 		for i, a := range sites {
 			b := sites[(i+1)%len(sites)]

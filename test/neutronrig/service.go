@@ -84,8 +84,9 @@ func (s *Service) Serve(t testing.TB, n Network) Port {
 	return ports[0]
 }
 
-// WaitIdle waits until an L3 agent has worked off its updates of the routers. The end of each update can cost the
-// router a few packets, under any L2 agent.
+// WaitIdle waits until an L3 agent has worked off its updates of the routers. An update that adds a port can cost the
+// router a few packets, under any L2 agent: it commits the iptables rule that drops packets without an address scope's
+// mark before the rule that sets the mark.
 func (s *Service) WaitIdle(t testing.TB, routers ...Router) {
 	t.Helper()
 	const quiet = time.Second // The agent starts a queued update as soon as it has finished the last.
