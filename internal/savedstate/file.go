@@ -25,7 +25,7 @@ const (
 func recordTypes() []transport.Record {
 	return []transport.Record{
 		transport.Binding{}, transport.Port{}, transport.Trunk{}, transport.QoSPolicy{}, transport.Group{}, transport.Member{},
-		transport.Network{}, transport.Endpoint{}, transport.Peer{}, transport.RouterMAC{},
+		transport.Network{}, transport.Endpoint{}, transport.Peer{}, transport.RouterMAC{}, transport.Move{},
 	}
 }
 

@@ -93,6 +93,16 @@ func BorrowableBy(p Port) []netip.Prefix {
 	return prefixes
 }
 
+// Move says that a MAC is migrating to another host. Its frames go there from the moment that it is seen there, and
+// until then where its Endpoint says.
+type Move struct {
+	MAC MAC
+	// To is the tunnel address of that host, which is also a Peer of the network.
+	To netip.Addr
+	// Revision differs with each move.
+	Revision uint64
+}
+
 // Peer is the tunnel address of another host. A network's tunnelled frames are accepted only from the Peers of its
 // EndpointsScope, and from those of the HostScope.
 type Peer struct {
@@ -113,6 +123,9 @@ func (n Network) Key() string { return n.ID }
 func (e Endpoint) Key() string { return "endpoint/" + e.MAC.String() }
 
 // Key implements Record.
+func (m Move) Key() string { return "move/" + m.MAC.String() }
+
+// Key implements Record.
 func (p Peer) Key() string { return "peer/" + p.Addr.String() }
 
 // Key implements Record.
@@ -125,5 +138,6 @@ func (r RouterMAC) Key() string {
 
 func (Network) record()   {}
 func (Endpoint) record()  {}
+func (Move) record()      {}
 func (Peer) record()      {}
 func (RouterMAC) record() {}

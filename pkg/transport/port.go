@@ -35,6 +35,9 @@ type Port struct {
 	// Pinned keeps other ports from taking the MAC of a port that has no PortSecurity, such as a DHCP server's. It has
 	// no effect on a Replicated port.
 	Pinned bool
+	// Arriving is set on the host that the port is migrating to, and differs with each move. The port's device there
+	// gets no frame until it has sent one, which PortStatus.Arrived then reports.
+	Arriving uint64
 	// DHCP says that the agent may answer this port's DHCP requests.
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.

@@ -52,6 +52,8 @@ type PortStatus struct {
 	Reason string
 	// Plugged says that the port has a device on this host.
 	Plugged bool
+	// Arrived is the port's Arriving once its guest has sent a frame here, and zero before.
+	Arrived uint64
 	// Gone says that the port is neither bound nor plugged here any more, and that this is its last status.
 	Gone bool
 	// Revision is that of the Port record which this state reflects, or zero if there is none.

@@ -34,8 +34,8 @@ const (
 	PortScope
 	// NetworkScope holds the Network of that ID.
 	NetworkScope
-	// EndpointsScope holds the other hosts' part of the tunnel network of that ID: its Endpoints, and the Peers that
-	// get its floods. It may answer only after one of the network's ports has been reported up.
+	// EndpointsScope holds the other hosts' part of the tunnel network of that ID: its Endpoints and Moves, and the
+	// Peers that get its floods. It may answer only after one of the network's ports has been reported up.
 	EndpointsScope
 	// GroupScope holds the Group of that ID.
 	GroupScope

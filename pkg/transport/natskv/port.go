@@ -18,6 +18,9 @@ type Port struct {
 	Network string `json:"network"`
 	// Host is empty for a port that is not bound. A trunk's subport is bound where its parent is, whatever Host says.
 	Host string `json:"host,omitempty"`
+	// MigratingTo is the host that the port's guest is being migrated to. The port is then wired on both, and its traffic
+	// goes to Host until the guest sends a frame on the other. Subports go along with their parent. See Publisher.Move.
+	MigratingTo string `json:"migrating_to,omitempty"`
 	// MAC, if zero, is allocated by Apply. If IPs is nil too, that implies AutoIPs.
 	MAC transport.MAC `json:"mac,omitzero"`
 	IPs []netip.Addr  `json:"ips,omitzero"`
@@ -59,16 +62,19 @@ func portKind() kind {
 			Kind:       schema.Kind(KindPort),
 			ID:         func(p Port) string { return p.ID },
 			Check:      checkPort,
-			Extensions: []schema.Extension[Port]{metadataExtension[Port]()},
+			Extensions: []schema.Extension[Port]{metadataExtension[Port](), migrationExtension()},
 			References: portReferences,
 			Claims:     addressClaims,
 			Complete:   completePort,
 			Draws:      portDraws,
 			Review:     reviewPort,
+			Needs:      migrationNeeds,
 			Shares:     portShares(),
 			Binding: &schema.Binding[Port]{
-				Host:   func(p Port) string { return p.Host },
-				Stored: func() schema.Placed[Port] { return new(storedPort) },
+				Host:      func(p Port) string { return p.Host },
+				Target:    func(p Port) string { return p.MigratingTo },
+				PlaceLike: placeLike,
+				Stored:    func() schema.Placed[Port] { return new(storedPort) },
 			},
 			Scope:   transport.PortScope,
 			Records: single(toPort),
@@ -113,6 +119,7 @@ func toPort(p Port, at schema.Delivery) transport.Port {
 	out := transport.Port{
 		ID: p.ID, Revision: at.Revision, Network: p.Network, MAC: p.MAC, IPs: p.IPs, PortSecurity: isOn(p.PortSecurity),
 		Groups: p.SecurityGroups, AdminUp: isOn(p.AdminUp), QoSPolicy: p.QoSPolicy, Parent: at.Parent, DHCP: true,
+		Replicated: at.Migrating, Arriving: at.Arriving,
 	}
 	for _, pair := range p.AllowedAddressPairs {
 		out.AddressPairs = append(out.AddressPairs, transport.AddressPair{MAC: pair.MAC, Prefix: pair.IP.Prefix})
@@ -145,13 +152,18 @@ func portRow(p Port) []string {
 	if !isOn(p.PortSecurity) {
 		groups = "(security off)"
 	}
-	return []string{p.ID, p.Network, p.Host, p.MAC.String(), cell.List(p.IPs), groups}
+	host := p.Host
+	if p.MigratingTo != "" {
+		host += "->" + p.MigratingTo
+	}
+	return []string{p.ID, p.Network, host, p.MAC.String(), cell.List(p.IPs), groups}
 }
 
 func portShapes() []shape.Def {
 	return []shape.Def{
 		shape.Of[Port]("port", "A virtual NIC. Its id is the external_ids:iface-id of its Interface.", shape.Fields{
 			"host":                  shape.Use("name").Described("Absent if the port is not bound."),
+			"migrating_to":          shape.Use("name").Described("The host that its guest is being migrated to."),
 			"ips":                   {AnyOf: []shape.Schema{shape.Enum("auto"), shape.ListOf("address", maxPortIPs)}},
 			"mac":                   {Description: "Allocated if absent, and then so are the addresses, unless ips is given."},
 			"auto_ips":              {Description: "The same as ips: auto."},

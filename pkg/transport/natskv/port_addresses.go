@@ -19,7 +19,8 @@ type portAddresses struct {
 func portShares() map[schema.Kind]schema.Share[Port] {
 	return map[schema.Kind]schema.Share[Port]{
 		schema.KindNetwork: {
-			Encode: func(p Port, host string) []byte { return kv.Encode(portAddresses{Host: host, MAC: p.MAC, IPs: p.IPs}) },
+			Encode:       func(p Port, host string) []byte { return kv.Encode(portAddresses{Host: host, MAC: p.MAC, IPs: p.IPs}) },
+			EncodeTarget: func(p Port, target string) []byte { return kv.Encode(portAddresses{Host: target, MAC: p.MAC}) },
 			Decode: func(data []byte) (schema.Shared, error) {
 				a, err := decodeAddresses(data)
 				return schema.Shared{Host: a.Host, Records: []transport.Record{transport.Endpoint{MAC: a.MAC, IPs: a.IPs}}}, err

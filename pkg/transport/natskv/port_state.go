@@ -30,6 +30,8 @@ type PortState struct {
 	Revision uint64 `json:"revision"`
 	// Since is when the host reported State.
 	Since time.Time `json:"since,omitzero"`
+	// Migration is set while the port is migrating.
+	Migration *Migration `json:"migration,omitempty"`
 }
 
 // String returns the state as a sentence.
@@ -75,7 +77,7 @@ func (p *Publisher) portStates(ctx context.Context, tx *store.Txn, m schema.Mark
 	}
 	var keys []string
 	for _, ref := range refs {
-		if host := tx.Stored(ref).Host(); host != "" {
+		for _, host := range hostsOf(tx.Stored(ref).Record) {
 			keys = append(keys, schema.PortStatusKey(host, ref.ID), schema.AgentKey(host))
 		}
 	}
@@ -86,8 +88,14 @@ func (p *Publisher) portStates(ctx context.Context, tx *store.Txn, m schema.Mark
 	var groupKeys []string
 	keys = nil
 	for _, ref := range refs {
-		host := tx.Stored(ref).Host()
-		if report, ok := sr.report(host, ref.ID); ok {
+		if target := tx.Stored(ref).Target(); target != "" {
+			keys = append(keys, schema.MoveKey(target, ref.Kind, ref.ID))
+		}
+		for _, host := range hostsOf(tx.Stored(ref).Record) {
+			report, reported := sr.report(host, ref.ID)
+			if !reported {
+				continue
+			}
 			for _, u := range sr.revisions(ref.ID, report) {
 				if keys = append(keys, sr.catalog.KeyOn(host, u.Ref)); u.IsShared() {
 					groupKeys = append(groupKeys, schema.GroupStatusKey(host, u.ID))
@@ -103,9 +111,15 @@ func (p *Publisher) portStates(ctx context.Context, tx *store.Txn, m schema.Mark
 	}
 	states := make([]PortState, len(refs))
 	for i, ref := range refs {
-		states[i] = sr.state(ref)
+		states[i] = sr.stateOn(tx.Stored(ref).Host(), ref)
+		states[i].Migration = sr.migration(ref)
 	}
 	return states, nil
+}
+
+// hostsOf returns the host that a resource is bound to and the one that it is migrating to, as far as it has them.
+func hostsOf(r schema.Record) []string {
+	return slices.DeleteFunc([]string{r.Host(), r.Target()}, func(host string) bool { return host == "" })
 }
 
 // stateReader compares what hosts report with what is stored.
@@ -123,9 +137,9 @@ func (sr stateReader) report(host, port string) (schema.PortReport, bool) {
 	return r, ok
 }
 
-func (sr stateReader) state(ref schema.Ref) PortState {
+func (sr stateReader) stateOn(host string, ref schema.Ref) PortState {
 	stored := sr.desired.Stored(ref)
-	s := PortState{ID: ref.ID, Host: stored.Host(), State: transport.Down}
+	s := PortState{ID: ref.ID, Host: host, State: transport.Down}
 	switch {
 	case stored.Err != nil:
 		s.State, s.Reason = transport.Failed, "its record is unreadable; apply it again: "+schema.Plain(stored.Err.Error())

@@ -66,6 +66,8 @@ type ApplyOptions struct {
 	// Prune, unless it is the zero value, also deletes the stored resources that it matches and that are not among those
 	// applied. What they held can be taken in the same Apply.
 	Prune Selector
+	// KeepPlacement leaves the Host and MigratingTo of ports that exist as they are stored.
+	KeepPlacement bool
 }
 
 // DeleteOptions modifies Delete.
@@ -107,6 +109,7 @@ func (p *Publisher) Submit(ctx context.Context, r Resources, opts ApplyOptions) 
 		}
 	}
 	req := publisher.Request{Apply: r.items(), DryRun: opts.DryRun, CreateStore: true, IfRevisions: map[schema.Ref]uint64{}}
+	req.KeepPlacement = opts.KeepPlacement
 	for ref, revision := range opts.IfRevisions {
 		req.IfRevisions[ref.internal()] = revision
 	}

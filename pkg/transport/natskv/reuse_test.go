@@ -89,7 +89,7 @@ func (c *cloud) wireAndStop(released bool, tenants ...tenant) {
 	status, ctx := c.statusKV(), c.t.Context()
 	until(c.t, func() bool {
 		beat, err := status.Get(ctx, "v1.agent.h2")
-		return err == nil && strings.Contains(string(beat.Value()), `"features"`) && strings.Contains(string(beat.Value()), `"fresh":true`)
+		return err == nil && strings.Contains(string(beat.Value()), `"segments"`) && strings.Contains(string(beat.Value()), `"fresh":true`)
 	})
 	h.stop()
 	if !released {

@@ -62,7 +62,7 @@ func (p *Publisher) WaitStates(ctx context.Context, ids ...string) ([]PortState,
 }
 
 func (p *Publisher) statesOf(ctx context.Context, refs []schema.Ref) (states []PortState, err error) {
-	err = p.store.ViewOf(ctx, convert(refs, schema.RecordKey), func(tx *store.Txn, m schema.Marker) (err error) {
+	err = p.store.ViewOf(ctx, slices.Concat(convert(refs, p.store.Catalog.ResourceKeys)...), func(tx *store.Txn, m schema.Marker) (err error) {
 		states, err = p.portStates(ctx, tx, m, refs)
 		return err
 	})

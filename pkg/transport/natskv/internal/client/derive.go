@@ -29,7 +29,7 @@ func (v *view) derive(sc *scope, source string) ([]transport.Record, bool) {
 	case !val.good:
 		return v.standIn(sc, val)
 	}
-	return val.Records(schema.Delivery{Revision: val.revision, Placement: val.Placement, Bound: v.boundCopy}), true
+	return val.Records(v.deliveryOf(val)), true
 }
 
 func (v *view) boundCopy(ref schema.Ref) schema.Record {
@@ -82,7 +82,7 @@ func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, boo
 	}
 	if old := sc.tunnels[source]; old != nil {
 		delete(sc.tunnels, source)
-		defer v.releaseTunnel(sc, old)
+		sc.released = append(sc.released, old)
 	}
 	if port.Host == "" || port.Host == v.self.host || !sc.gate.network.Segment.Type.IsTunnel() {
 		return nil, true
@@ -95,14 +95,7 @@ func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, boo
 	if !peer.IsValid() || peer == v.self.tunnelIP {
 		return nil, known
 	}
-	records := []transport.Record{transport.Peer{Addr: peer}}
-	for _, r := range port.Records {
-		if endpoint, ok := r.(transport.Endpoint); ok {
-			endpoint.Peer = peer
-			records = append(records, sc.withBorrowing(endpoint, port.Host))
-		}
-	}
-	return records, true
+	return sc.endpointsAt(transport.Peer{Addr: peer}, source), true
 }
 
 // peerAddress returns the address of a host, and makes source depend on it. The address is invalid if the host has none,

@@ -113,6 +113,7 @@ func (r *reporter) heartbeat() schema.Heartbeat {
 		Version: opts.Version, TunnelIP: opts.TunnelIP, Fresh: h.Fresh, Store: h.Store, StoreDamaged: r.client.foundDamage(),
 		SwitchUp: r.host.SwitchUp, Synced: r.host.Synced, PortsUp: r.host.PortsUp, Awaited: firstFew(r.host.Awaited),
 	}
+	beat.Features = append(beat.Features, schema.FeatureMigration)
 	if r.dropped || r.earlier.Load().reportedSegments {
 		beat.Features = append(beat.Features, schema.FeatureSegments)
 	}
@@ -141,7 +142,7 @@ func firstFew(all []string) []string {
 }
 
 func newPortReport(catalog schema.Catalog, s transport.PortStatus) schema.PortReport {
-	r := schema.PortReport{State: s.State, Reason: s.Reason, Plugged: s.Plugged, Revision: s.Revision}
+	r := schema.PortReport{State: s.State, Reason: s.Reason, Plugged: s.Plugged, Revision: s.Revision, Arrived: s.Arrived}
 	for _, u := range s.Uses {
 		if t, ok := catalog.InScope(u.Scope.Kind); ok {
 			r.Uses = append(r.Uses, schema.UsedRevision{Ref: schema.Ref{Kind: t.Kind, ID: u.Scope.ID}, Revision: u.Revision})

@@ -102,7 +102,7 @@ func (s *session) catchUp(ctx context.Context) error {
 	c.unfinished = c.unfinished && c.newest > s.floor // What was stored before the consumer was made has come whole.
 	feeds := s.view.unread(s.side)
 	if s.side == desiredSide { // The consumer's replica may lag, and a port that is not in this feed is told absent.
-		feeds = append(feeds, s.view.bound.name)
+		feeds = append(feeds, s.view.bound.name, s.view.moving.name)
 	}
 	return s.read(ctx, c, feeds, false)
 }

@@ -27,6 +27,8 @@ type scope struct {
 	tunnels map[string]*feed
 	// reports has the segment reports of a tunnel network, once it has a remote port.
 	reports *feed
+	// released has those that sources have let go of in this change. They stay until its end, as another may take them up.
+	released []*feed
 	// gate is set for the two scopes of a network.
 	gate *gate
 	// stale has the sources to recompute, and unknown those that cannot be computed yet.
@@ -178,6 +180,10 @@ func (v *view) flush() {
 				sc.unknown[source] = true
 			}
 		}
+		for _, f := range sc.released {
+			v.releaseTunnel(sc, f)
+		}
+		sc.released = nil
 		sc.stale = map[string]bool{} // Clearing would keep, and later walk, the room of the largest change.
 		if u, ok := v.nextUpdate(sc); ok {
 			out.send(sc, u)

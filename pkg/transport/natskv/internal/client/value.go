@@ -11,10 +11,11 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
-// value is the decoded value of a key. Which of Record, shared, tunnel, owner and borrowers is set depends on the key.
+// value is the decoded value of a key. Which of Record, shared, move, tunnel, owner and borrowers is set depends on the key.
 type value struct {
 	schema.Record
 	shared    schema.Shared
+	move      schema.Move
 	tunnel    netip.Addr
 	owner     string
 	borrowers borrowers
@@ -43,6 +44,7 @@ func (v value) withProblem(e kv.Entry, cause error) value {
 
 // refOf returns the kind and the id with which a key ends.
 func refOf(key string) schema.Ref {
+	key, _ = schema.CutTarget(key)
 	rest := key[:max(strings.LastIndexByte(key, '.'), 0)]
 	return schema.Ref{Kind: schema.Kind(schema.LastToken(rest)), ID: schema.LastToken(key)}
 }
@@ -66,6 +68,8 @@ func decodeValue(catalog schema.Catalog, e kv.Entry) (value, error) {
 		v.owner = o.ID
 	case "use":
 		v.shared, err = catalog.DecodeUse(schema.Kind(tokens[2]), ref.Kind, e.Value)
+	case "moving":
+		v.move, err = schema.DecodeMove(e.Value)
 	case "bound":
 		v.Record, err = catalog.DecodeCopy(ref, e.Value)
 	default:

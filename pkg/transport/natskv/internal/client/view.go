@@ -46,8 +46,8 @@ func feedOf(k string) string {
 		return k
 	case tokens[1] == "group" && len(tokens) == 4:
 		return "v1.group.*." + tokens[3]
-	case tokens[1] == "bound":
-		return "v1.bound." + tokens[2] + ".*.*"
+	case tokens[1] == "bound" || tokens[1] == "moving":
+		return "v1." + tokens[1] + "." + tokens[2] + ".*.*"
 	case tokens[1] == "use" || tokens[1] == string(schema.KindHost):
 		return k[:strings.LastIndexByte(k, '.')] + ".*"
 	}
@@ -71,8 +71,8 @@ type view struct {
 	feeds  map[string]*feed
 	toRead [2]map[string]bool
 	scopes map[transport.Scope]*scope
-	// bound has this host's ports and trunks, and static the peers that run no agent.
-	bound, static *feed
+	// bound has this host's ports and trunks, moving their moves, and static the peers that run no agent.
+	bound, moving, static *feed
 	// dirty has the scopes with something to deliver.
 	dirty map[*scope]bool
 	// current says that the desired state is being followed, so that what it lacks is known to be absent.
@@ -104,7 +104,8 @@ func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
 	}
 	v.peers = peerBook{networks: map[string]knownPeers{}, changed: v.unsaved}
 	v.bound, v.static = v.feed(desiredSide, schema.BoundKey(me.host, "*", "*")), v.feed(desiredSide, schema.Key(string(schema.KindHost), "*"))
-	v.bound.permanent, v.static.permanent = true, true
+	v.moving = v.feed(desiredSide, schema.MoveKey(me.host, "*", "*"))
+	v.bound.permanent, v.moving.permanent, v.static.permanent = true, true, true
 	return v
 }
 
@@ -267,6 +268,8 @@ func (v *view) forget(f *feed, k string) {
 func (v *view) touch(f *feed, k string) {
 	if f == v.bound && k != "" {
 		v.noteBorrower(k)
+	}
+	if (f == v.bound || f == v.moving) && k != "" {
 		v.touchBound(k)
 		return
 	}

@@ -50,7 +50,7 @@ func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 		stop()
 	}
 	load(v, nil)
-	if len(v.undecodable) != 0 || len(v.feeds) != 2 || len(v.scopes) != 0 {
+	if len(v.undecodable) != 0 || len(v.feeds) != 3 || len(v.scopes) != 0 {
 		t.Errorf("left over: %d undecodable, %d feeds, %d scopes", len(v.undecodable), len(v.feeds), len(v.scopes))
 	}
 }

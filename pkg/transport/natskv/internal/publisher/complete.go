@@ -50,7 +50,7 @@ func (e *planning) Users(kind schema.Kind) map[schema.Ref]schema.Shared {
 	e.err = err
 	for k, entry := range found {
 		_, user, isUse := schema.ParseUseKey(k)
-		if _, applied := e.position[user]; isUse && entry.Live() && !applied {
+		if _, applied := e.position[user]; isUse && entry.Live() && !applied && !schema.IsTargetUseKey(k) {
 			users[user], _ = e.catalog.DecodeUse(e.target.ref.Kind, kind, entry.Value) // An unreadable one shares nothing.
 		}
 	}
@@ -69,6 +69,9 @@ func (p planner) complete(ctx context.Context) error {
 		env := &planning{planner: p, ctx: ctx, target: *t}
 		if t.want = t.declared.Complete(env, p.tx.Stored(t.ref).Resource); env.err != nil {
 			return env.err
+		}
+		if p.keepPlacement {
+			t.want = t.want.PlacedLike(p.tx.Stored(t.ref).Resource)
 		}
 		for _, c := range t.claims() {
 			_, read := p.tx.Entries[c.Key]

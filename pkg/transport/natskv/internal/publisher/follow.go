@@ -66,17 +66,19 @@ func (p planner) dependents() []schema.Ref {
 
 // place adds to a resource where its leader will be, if it follows one or is carried along with one.
 func (p planner) place(res schema.Resource) schema.Record {
-	hostOf := func(leader schema.Ref) string {
-		return schema.Record{Resource: p.final(leader)}.Host() // A missing leader is bound nowhere.
-	}
 	record := schema.Record{Resource: res}
+	goWith := func(leader schema.Ref) {
+		placed := schema.Record{Resource: p.final(leader)} // A missing leader is bound nowhere.
+		record.ParentHost, record.ParentTarget = placed.Host(), placed.Target()
+	}
 	if leader, follows := res.Leader(); follows {
-		record.ParentHost = hostOf(leader)
+		goWith(leader)
 		return record
 	}
 	for _, follower := range p.followersOf(res.Ref()) {
 		if leader, _ := follower.Leader(); leader != res.Ref() {
-			record.Placement = schema.Placement{Parent: leader.ID, ParentHost: hostOf(leader)}
+			record.Parent = leader.ID
+			goWith(leader)
 		}
 	}
 	return record

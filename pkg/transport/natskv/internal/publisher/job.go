@@ -47,8 +47,9 @@ type job struct {
 	done     int
 	position map[schema.Ref]int
 	// claimants says which target declares each claim.
-	claimants   map[string]schema.Ref
-	ifRevisions map[schema.Ref]uint64
+	claimants     map[string]schema.Ref
+	ifRevisions   map[schema.Ref]uint64
+	keepPlacement bool
 	// firstSeen, outcomes and warnings are what the first plan saw and decided. A later plan that sees something else has met
 	// another writer.
 	firstSeen map[schema.Ref][]byte

@@ -175,7 +175,7 @@ func (p planner) checkUnused(ctx context.Context) error {
 	}
 	for _, e := range uses {
 		used, user, _ := schema.ParseUseKey(e.Key) // It matched a filter of that form.
-		if _, goes := p.pending(user); !goes {
+		if _, goes := p.pending(user); !goes && !schema.IsTargetUseKey(e.Key) {
 			users[used] = append(users[used], user)
 		}
 	}

@@ -54,6 +54,8 @@ type Request struct {
 	// IfRevisions has the revisions at which some of either must still be.
 	IfRevisions map[schema.Ref]uint64
 	DryRun      bool
+	// KeepPlacement leaves each stored resource on its host, and any move of it as it is.
+	KeepPlacement bool
 	// CreateStore creates the store if there is none.
 	CreateStore bool
 }
@@ -79,7 +81,7 @@ func (p *Publisher) Do(ctx context.Context, req Request) (Result, error) {
 			return Result{}, fmt.Errorf("IfRevisions names %s, which is not among the resources", ref)
 		}
 	}
-	j.ifRevisions = req.IfRevisions
+	j.ifRevisions, j.keepPlacement = req.IfRevisions, req.KeepPlacement
 	var prepare func(context.Context) error
 	if req.CreateStore {
 		prepare = p.store.Ensure

@@ -19,9 +19,7 @@ type rewrite struct {
 
 func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resource) (rewrite, error) {
 	r := rewrite{ref: ref}
-	if p.inWindow(ref) { // A writer that knows no extensions may have left some behind.
-		r.have = p.catalog.ExtensionKeys(ref)
-	}
+	r.have = p.catalog.ExtensionKeys(ref) // A writer that knows no extensions may have left some behind.
 	if want != nil {
 		r.want = p.place(want).Keys()
 	}
@@ -29,7 +27,8 @@ func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resour
 	if old.Err != nil { // An unreadable record does not say where its copies are.
 		filters := []string{schema.Key("use", "*", "*", string(ref.Kind), ref.ID)}
 		if t, _ := p.catalog.Lookup(ref.Kind); t.Bound && t.Follows == "" {
-			filters = append(filters, schema.BoundKey("*", ref.Kind, ref.ID))
+			filters = append(filters, schema.BoundKey("*", ref.Kind, ref.ID), schema.MoveKey("*", ref.Kind, ref.ID),
+				schema.TargetUseKey(schema.Ref{Kind: schema.KindNetwork, ID: "*"}, ref))
 		}
 		copies, err := p.tx.Scan(ctx, filters...)
 		for _, e := range copies {

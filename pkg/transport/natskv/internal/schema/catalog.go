@@ -33,6 +33,7 @@ func (d *Descriptor[R]) Type() Type {
 	}
 	if d.Binding != nil {
 		t.Bound, t.Follows = true, d.Binding.Follows
+		t.extensions = append(t.extensions, carriedExtension)
 	}
 	return t
 }
@@ -45,7 +46,7 @@ func (d *Descriptor[R]) decode(data []byte) (Record, error) {
 	stored := d.Binding.Stored()
 	r, placement := stored.Parts()
 	err := decodeInto(data, stored)
-	return Record{d.Resource(*r), *placement}, err
+	return Record{Resource: d.Resource(*r), Placement: *placement}, err
 }
 
 func (d *Descriptor[R]) decodeUse(used Kind, data []byte) (Shared, error) {

@@ -51,6 +51,9 @@ type Descriptor[R any] struct {
 type Binding[R any] struct {
 	// Host returns the host that the resource names, or "".
 	Host func(R) string
+	// Target, if set, returns the host that it is migrating to, or "". PlaceLike returns r with both as stored has them.
+	Target    func(R) string
+	PlaceLike func(r, stored R) R
 	// Follows is the kind of the resource's leader, whose id Leader returns. The follower is bound where its leader is,
 	// and its copy goes by the leader's id. Whatever else of that kind it names is carried along to the same host.
 	// None of them can be named by a second follower of the kind. A leader cannot itself be carried.
@@ -69,7 +72,9 @@ type Placed[R any] interface {
 type Share[R any] struct {
 	// Encode is given the host that the resource is bound to.
 	Encode func(r R, host string) []byte
-	Decode func([]byte) (Shared, error)
+	// EncodeTarget, if set, makes the value of a second key while the resource is migrating to a host.
+	EncodeTarget func(r R, target string) []byte
+	Decode       func([]byte) (Shared, error)
 }
 
 // Shared is the decoded value of a use key.
@@ -82,6 +87,9 @@ type Shared struct {
 type Delivery struct {
 	Revision uint64
 	Placement
+	// Migrating says that this host is one end of the resource's move. On the target, Arriving is that move's revision.
+	Migrating bool
+	Arriving  uint64
 	// Bound returns the host's copy of another resource. Its Resource is nil if there is none.
 	Bound func(Ref) Record
 }
@@ -94,6 +102,8 @@ type Resource interface {
 	Claims() []Claim
 	// OwnHost returns the host that the resource itself names, or "".
 	OwnHost() string
+	// PlacedLike returns the resource on the host of a stored one, which may be nil, and on its way to the same target.
+	PlacedLike(stored Resource) Resource
 	// Leader returns what the resource follows, if its kind follows anything.
 	Leader() (Ref, bool)
 	Records(Delivery) []transport.Record
@@ -110,6 +120,8 @@ type Resource interface {
 	check(*Checker) Resource
 	encode(Placement) []byte
 	useValue(used Kind, host string) []byte
+	ownTarget() string
+	targetUseValue(used Kind, target string) []byte
 }
 
 // Resource joins r to its descriptor.

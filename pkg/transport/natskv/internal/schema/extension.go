@@ -100,6 +100,12 @@ func (c Catalog) Extend(r Record, entries map[string]kv.Entry) (Record, error) {
 		return Record{}, err
 	}
 	var check Checker
+	if e := entries[ExtensionKey(r.Ref(), carriedExtension)]; e.Live() {
+		if err := carriedTo().put(&r, e.Value); err != nil {
+			return Record{}, fmt.Errorf("key %s: %w", e.Key, err)
+		}
+		check.Name(carriedExtension, r.ParentTarget)
+	}
 	if r.Resource = check.Canonical(Item{Resource: whole}); len(check.Faults) > 0 {
 		return Record{}, check.Faults[0]
 	}

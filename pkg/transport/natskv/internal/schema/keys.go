@@ -58,8 +58,9 @@ func UseKey(used, user Ref) string {
 	return Key("use", string(used.Kind), used.ID, string(user.Kind), user.ID)
 }
 
-// ParseUseKey is the inverse of UseKey.
+// ParseUseKey is the inverse of UseKey and of TargetUseKey.
 func ParseUseKey(key string) (used, user Ref, ok bool) {
+	key, _ = CutTarget(key)
 	t := strings.Split(key, ".")
 	if len(t) != 6 || t[1] != "use" {
 		return Ref{}, Ref{}, false

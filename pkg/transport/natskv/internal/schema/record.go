@@ -1,6 +1,10 @@
 package schema
 
-import "github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+import (
+	"cmp"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+)
 
 // MaxRecordBytes bounds a stored value.
 const MaxRecordBytes = 512 << 10
@@ -22,6 +26,13 @@ type Placement struct {
 type Record struct {
 	Resource
 	Placement
+	// ParentTarget is the host that the leader is migrating to, for what follows it or is carried along.
+	ParentTarget string
+}
+
+func (r Record) goesWithLeader() bool {
+	_, follows := r.Leader()
+	return follows || r.Parent != ""
 }
 
 // Host returns the host that the resource is bound to, or "".
@@ -29,7 +40,7 @@ func (r Record) Host() string {
 	if r.Resource == nil {
 		return ""
 	}
-	if _, follows := r.Leader(); follows || r.Parent != "" {
+	if r.goesWithLeader() {
 		return r.ParentHost
 	}
 	return r.OwnHost()
@@ -38,11 +49,11 @@ func (r Record) Host() string {
 // Encode returns the value of the record's key.
 func (r Record) Encode() []byte { return r.encode(r.Placement) }
 
-// Keys returns every key that exists for r, with its value: claims, uses, extensions, the host's copy, and last the
+// Keys returns every key that exists for r, with its value: claims, uses, extensions, the hosts' copies, and last the
 // record.
 func (r Record) Keys() []kv.Write {
 	ref, host, value := r.Ref(), r.Host(), r.Encode()
-	leader, follows := r.Leader()
+	leader, _ := r.Leader()
 	var all []kv.Write
 	for _, c := range r.Claims() {
 		all = append(all, kv.Write{Key: c.Key, Value: kv.Encode(Owner{ref.ID})})
@@ -56,12 +67,9 @@ func (r Record) Keys() []kv.Write {
 		all = append(all, kv.Write{Key: UseKey(u.To, ref), Value: r.useValue(u.To.Kind, host)})
 	}
 	all = append(all, r.extensions()...)
-	switch {
-	case host == "":
-	case follows:
-		all = append(all, kv.Write{Key: BoundKey(host, ref.Kind, leader.ID), Value: value})
-	default:
-		all = append(all, kv.Write{Key: BoundKey(host, ref.Kind, ref.ID), Value: value})
+	if host != "" {
+		copyID := cmp.Or(leader.ID, ref.ID)
+		all = append(append(all, r.moveKeys(copyID, value)...), kv.Write{Key: BoundKey(host, ref.Kind, copyID), Value: value})
 	}
 	return append(all, kv.Write{Key: RecordKey(ref), Value: value})
 }

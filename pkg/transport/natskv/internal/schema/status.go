@@ -100,6 +100,8 @@ type PortReport struct {
 	Plugged  bool            `json:"plugged"`
 	Revision uint64          `json:"revision"`
 	Uses     []UsedRevision  `json:"uses,omitempty"`
+	// Arrived is the revision of the host's MoveKey, once a guest that is migrating to it has sent a frame there.
+	Arrived uint64 `json:"arrived,omitempty"`
 }
 
 // Network returns the network that the port is wired to, if it is.
