@@ -20,6 +20,7 @@ type Cloud interface {
 	Delete(context.Context, DeleteRequest) (DeleteReply, error)
 	Get(context.Context, GetRequest) (View, error)
 	Wait(context.Context, WaitRequest) (WaitReply, error)
+	Move(context.Context, MoveRequest) (MoveReply, error)
 	Watch(context.Context, WatchRequest) (WatchReply, error)
 }
 
@@ -35,6 +36,8 @@ type ApplyRequest struct {
 	Timeout *Duration `json:"timeout,omitempty"`
 	// Prune is a selector. The stored resources that it matches and Resources lacks are deleted.
 	Prune string `json:"prune,omitempty"`
+	// KeepPlacement leaves host and migrating_to of the ports that exist as they are stored.
+	KeepPlacement bool `json:"keep_placement,omitempty"`
 	// Diff asks for the Fields of each change.
 	Diff     bool `json:"diff,omitempty"`
 	Takeover bool `json:"takeover,omitempty"`

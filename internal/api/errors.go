@@ -114,6 +114,8 @@ func asError(err error) *Error {
 		e.Code = Conflict
 	case errors.Is(err, natskv.ErrNotFound):
 		e.Code = NotFound
+	case errors.Is(err, natskv.ErrStillMigrating):
+		e.Code = Timeout
 	case errors.Is(err, natskv.ErrExhausted):
 		e.Code = Exhausted
 	case errors.As(err, new(*natskv.InUseError)):

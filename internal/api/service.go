@@ -66,6 +66,7 @@ func Serve(ctx context.Context, nc *nats.Conn, cloud Cloud, o ServiceOptions) er
 		"apply":  newVerb(cloud.Apply, func(r ApplyRequest) *Duration { return r.Timeout }),
 		"delete": newVerb(cloud.Delete, func(DeleteRequest) *Duration { return nil }),
 		"get":    newVerb(cloud.Get, func(GetRequest) *Duration { return nil }),
+		"move":   newVerb(cloud.Move, func(r MoveRequest) *Duration { return r.Timeout }),
 		"wait":   newVerb(cloud.Wait, func(r WaitRequest) *Duration { return r.Timeout }),
 		"watch":  newVerb(cloud.Watch, func(r WatchRequest) *Duration { return r.Timeout }),
 	}}

@@ -59,7 +59,7 @@ func (s *Store) Apply(ctx context.Context, req ApplyRequest) (ApplyReply, error)
 }
 
 func (r ApplyRequest) options() (natskv.ApplyOptions, error) {
-	o := natskv.ApplyOptions{DryRun: r.DryRun, Takeover: r.Takeover}
+	o := natskv.ApplyOptions{DryRun: r.DryRun, Takeover: r.Takeover, KeepPlacement: r.KeepPlacement}
 	switch {
 	case r.Resources == nil:
 		return o, refusef("resources", `is required, as in {"resources": {"networks": [...], "ports": [...]}}`)

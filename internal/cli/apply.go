@@ -15,15 +15,17 @@ import (
 
 // declaration is the flags that say what is to be stored. Apply and diff share them.
 type declaration struct {
-	files    []string
-	prune    bool
-	selector string
+	files         []string
+	prune         bool
+	selector      string
+	keepPlacement bool
 }
 
 func addDeclarationFlags(cmd *cobra.Command, d *declaration) {
 	addFileFlag(cmd, &d.files)
 	cmd.Flags().BoolVar(&d.prune, "prune", false, "also delete the stored resources that -l matches and the files lack")
 	cmd.Flags().StringVarP(&d.selector, "selector", "l", "", "the `labels` of what --prune may delete, such as app=shop")
+	cmd.Flags().BoolVar(&d.keepPlacement, "keep-placement", false, "leave host and migrating_to of the ports that exist as they are stored")
 }
 
 func (d declaration) check(cmd *cobra.Command, args []string) error {
@@ -121,6 +123,7 @@ func (a *app) submit(ctx context.Context, d declaration, req api.ApplyRequest, d
 
 	// With faults in the file, a dry run finds the rest of them.
 	req.Resources, req.Prune, req.DryRun = &set.Resources, d.selector, req.DryRun || faults != nil
+	req.KeepPlacement = d.keepPlacement
 	reply, err := c.Apply(ctx, req)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && len(api.FieldErrors(refusal.Faults)) > 0 {
 		return nothingStored(set.Explain(&natskv.ValidationError{Fields: api.FieldErrors(refusal.Faults)}))

@@ -90,14 +90,14 @@ func withStates(v api.View, ports natskv.Table) natskv.Table {
 	ports.Columns = append(ports.Columns, "STATE", "REASON")
 	for i, row := range ports.Rows {
 		s := states[v.Ports[i].ID]
-		row[host] = cmp.Or(s.Host, row[host])
+		row[host] = cmp.Or(hostCell(s), row[host])
 		ports.Rows[i] = append(row, stateCell(s), s.Reason)
 	}
 	return ports
 }
 
 func portStateCells(s natskv.PortState) []string {
-	return []string{s.ID, s.Host, stateCell(s), cell.YesNo(s.Plugged), strconv.FormatUint(s.Revision, 10), timeCell(s.Since), s.Reason}
+	return []string{s.ID, hostCell(s), stateCell(s), cell.YesNo(s.Plugged), strconv.FormatUint(s.Revision, 10), timeCell(s.Since), s.Reason}
 }
 
 func agentCells(a natskv.Agent) []string {
@@ -112,6 +112,13 @@ func agentCells(a natskv.Agent) []string {
 		a.Host, cell.YesNo(a.Alive), tunnelIP, link, cell.YesNo(a.Synced), strconv.Itoa(a.PortsUp),
 		a.Version, timeCell(a.LastSeen), a.Problem,
 	}
+}
+
+func hostCell(s natskv.PortState) string {
+	if s.Migration != nil {
+		return s.Host + "->" + s.Migration.To
+	}
+	return s.Host
 }
 
 // stateCell tells a port that is up as it is stored now from one that is up as it was.

@@ -134,7 +134,7 @@ func (a *app) lookUpNIC(ctx context.Context, cfg *config.Config, id string) (plu
 	if api.HasCode(err, api.NotFound) {
 		return nic, fmt.Errorf("%w; declare it first with 'ovsagentd apply'", err)
 	}
-	if err == nil && port.Host != cfg.Host {
+	if err == nil && port.Host != cfg.Host && port.MigratingTo != cfg.Host {
 		_, _ = fmt.Fprintln(a.stderr, safeText(fmt.Sprintf(
 			"ovsagentd: port %s stays closed until it is applied with 'host: %s'; it now has 'host: %s'", id, cfg.Host, cmp.Or(port.Host, `""`))))
 	}

@@ -48,6 +48,7 @@ func (a *app) commands() []*cobra.Command {
 		a.deleteCommand(),
 		a.getCommand(),
 		a.waitCommand(),
+		a.moveCommand(),
 		a.plugCommand(),
 		a.unplugCommand(),
 		a.statusCommand(),

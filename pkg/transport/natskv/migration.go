@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
@@ -71,7 +72,14 @@ type Migration struct {
 type MoveOptions struct {
 	// Wait makes Move last until the guest has arrived. Without it, Move returns once the target is ready.
 	Wait bool
+	// Timeout, unless it is zero, bounds the wait for either.
+	Timeout time.Duration
+	// Resume only goes on with a move that has begun, so that a repeated call does not revive an abandoned one.
+	Resume bool
 }
+
+// ErrStillMigrating says that Move stopped waiting. The move stays as it is, since the guest may be on its way.
+var ErrStillMigrating = errors.New("still migrating")
 
 // Moved is the result of Move.
 type Moved struct {
@@ -82,13 +90,14 @@ type Moved struct {
 }
 
 // Move migrates a port to a host, and can be repeated. It sets MigratingTo, and once the guest has sent a frame on that
-// host, makes that the port's Host. Moving a port to its own Host abandons a move. If ctx ends first the move stays as
-// it is, since the guest may be on its way.
+// host, makes that the port's Host. Moving a port to its own Host abandons a move.
 //
 // The error wraps ErrConflict if the port is migrating to a third host, or if another writer abandons the move.
 func (p *Publisher) Move(ctx context.Context, port, host string, opts MoveOptions) (Moved, error) {
 	moved, err := p.editPlacement(ctx, port, func(stored *Port) error {
 		switch {
+		case opts.Resume:
+			return checkNotAbandoned(*stored, host)
 		case host == stored.Host && host != "":
 			stored.MigratingTo = ""
 		case host == "":
@@ -101,22 +110,26 @@ func (p *Publisher) Move(ctx context.Context, port, host string, opts MoveOption
 		}
 		return nil
 	})
-	if err != nil || moved.Port.MigratingTo == "" {
+	if err != nil || moved.Port.MigratingTo != host {
 		return moved, err
 	}
-	if underway, err := p.awaitTarget(ctx, port, host, opts.Wait); underway || err != nil {
+	if underway, err := p.awaitTarget(ctx, port, host, opts); underway || err != nil {
 		return moved, err
 	}
 	completed, err := p.editPlacement(ctx, port, func(stored *Port) error {
-		if stored.Host != host && stored.MigratingTo != host {
-			return fmt.Errorf("port %s: %w: its move to %s was abandoned", port, ErrConflict, host)
-		}
 		if stored.MigratingTo == host {
 			stored.Host, stored.MigratingTo = host, ""
 		}
-		return nil
+		return checkNotAbandoned(*stored, host)
 	})
 	return Moved{completed.Port, moved.Warnings}, err
+}
+
+func checkNotAbandoned(p Port, target string) error {
+	if p.Host != target && p.MigratingTo != target {
+		return fmt.Errorf("port %s: %w: its move to %s was abandoned", p.ID, ErrConflict, schema.Printable(target))
+	}
+	return nil
 }
 
 func refuseMove(port, cause string) error {
@@ -155,29 +168,29 @@ func (p *Publisher) editPlacement(ctx context.Context, id string, edit func(*Por
 
 // awaitTarget returns when the guest has arrived on host or the port is no longer migrating there. Unless it is to wait
 // for that, it also returns when the host is ready, and then reports that the move is underway.
-func (p *Publisher) awaitTarget(ctx context.Context, port, host string, wait bool) (underway bool, err error) {
-	// The host reports again whatever ends the move.
+func (p *Publisher) awaitTarget(ctx context.Context, port, host string, opts MoveOptions) (underway bool, err error) {
+	patience, cancel := ctx, func() {}
+	if opts.Timeout > 0 {
+		patience, cancel = context.WithTimeout(ctx, opts.Timeout)
+	}
+	defer cancel()
+	// Whatever ends the move makes the target report again. If it cannot, the source's next heartbeat brings a new look.
 	reports := p.store.Status.Watch([]string{schema.PortStatusKey(host, port), schema.AgentKey("*"), schema.GroupStatusKey(host, "*")})
 	defer reports.Close()
-	var reason string
-	for ctx.Err() == nil {
+	for {
 		states, err := p.statesOf(ctx, portRefs([]string{port}))
-		if err != nil && reason != "" && ctx.Err() != nil {
-			break
-		} else if err != nil {
+		if err != nil {
 			return false, err
 		}
 		switch m := states[0].Migration; {
 		case m == nil || m.To != host || m.Arrived:
 			return false, nil
-		case m.Ready && !wait:
+		case m.Ready && !opts.Wait:
 			return true, nil
-		default:
-			reason = m.Reason
+		case reports.Await(patience, concerns([]PortState{{ID: port, Host: host}, states[0]})) != nil:
+			return false, fmt.Errorf("port %s is %w to %s: %s", port, ErrStillMigrating, host, m.Reason)
 		}
-		_ = reports.Await(ctx, concerns([]PortState{{ID: port, Host: host}, states[0]})) // It fails only when ctx ends.
 	}
-	return false, fmt.Errorf("port %s is still migrating to %s: %s: %w", port, host, reason, context.Cause(ctx))
 }
 
 // migration returns what the target of a port says, or nil if it has none.
@@ -193,6 +206,9 @@ func (sr stateReader) migration(ref schema.Ref) *Migration {
 	// A host names the port's network only once it has wired all that does not depend on the device.
 	m.Ready = s.Current && prepared && (s.State == transport.Up || s.State == transport.Waiting && !s.Plugged)
 	m.Arrived = report.Arrived != 0 && report.Arrived == sr.desired.Revision(schema.MoveKey(target, ref.Kind, ref.ID))
+	if m.Ready && !m.Arrived && s.Plugged {
+		m.Reason = "its guest has sent no frame there yet"
+	}
 	heartbeat := sr.status.Entries[schema.AgentKey(target)]
 	if heartbeat.Live() && !slices.Contains(schema.DecodeHeartbeat(heartbeat.Value).Features, schema.FeatureMigration) {
 		m.Reason = "host " + target + " is too old to tell when the guest arrives; apply the port with that host when it has"

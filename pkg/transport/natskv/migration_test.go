@@ -1,10 +1,10 @@
 package natskv_test
 
 import (
-	"context"
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -101,6 +101,9 @@ func TestMoveEndsWhenTheGuestArrivesOrTheMoveIsAbandoned(t *testing.T) {
 	if err := <-done; !errors.Is(err, natskv.ErrConflict) || c.guest().Host != "h1" {
 		t.Fatalf("an abandoned move left the port on %s: %v", c.guest().Host, err)
 	}
+	if _, err := c.Move(t.Context(), "vm", "h2", natskv.MoveOptions{Resume: true}); !errors.Is(err, natskv.ErrConflict) {
+		t.Fatalf("resuming an abandoned move: %v", err)
+	}
 
 	done = begin()
 	if m := must(c.PortStates(t.Context(), "vm"))[0].Migration; m == nil || m.Arrived {
@@ -118,12 +121,7 @@ func TestMoveThatIsCutShortStaysAndSaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t)
 	c.apply(guestOnH1)
-	ctx, cancel := context.WithCancel(t.Context())
-	go func() {
-		defer cancel()
-		until(t, func() bool { return c.guest().MigratingTo != "" })
-	}()
-	if _, err := c.Move(ctx, "vm", "h2", natskv.MoveOptions{}); !errors.Is(err, context.Canceled) {
+	if _, err := c.Move(t.Context(), "vm", "h2", natskv.MoveOptions{Timeout: time.Millisecond}); !errors.Is(err, natskv.ErrStillMigrating) {
 		t.Errorf("a move to a host without an agent: %v", err)
 	}
 	if m := must(c.PortStates(t.Context(), "vm"))[0].Migration; m == nil || m.Ready || !strings.Contains(m.Reason, "no agent has reported from host h2") {
