@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [neutron, kernel, soak, limits, upgrade, image]
+  build-tags: [neutron, kernel, qemu, soak, limits, upgrade, image]
   allow-serial-runners: true
 
 linters:

@@ -71,6 +71,14 @@ tasks:
         scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre &&
         bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@"' - {{.CLI_ARGS}}
 
+  test:qemu:
+    desc: Migrate a real QEMU guest between hosts under traffic
+    env: {CGO_ENABLED: "0", GUEST_IMAGE: "{{.ROOT_DIR}}/bin/guest"}
+    cmds:
+      - scripts/install-packages kernel
+      - scripts/guest-image "$GUEST_IMAGE"
+      - go test -trimpath -count=1 -v -tags qemu -run RealGuest ./test/migration {{.CLI_ARGS}}
+
   test:upgrade:
     desc: Upgrade hosts from the released commit under traffic, and roll them back
     env: {OVSAGENTD_RELEASED: "{{.ROOT_DIR}}/bin/released/ovsagentd"}
@@ -78,7 +86,7 @@ tasks:
       - scripts/install-packages test history
       - CGO_ENABLED=0 scripts/in-release go build -trimpath -o "$OVSAGENTD_RELEASED" ./cmd/ovsagentd
       - go test -race -count=1 -tags upgrade ./test/upgrade {{.CLI_ARGS}}
-      - go test -race -count=1 -tags upgrade -run ReleasedHost ./test/reuse
+      - go test -race -count=1 -tags upgrade -run ReleasedHost ./test/reuse ./test/migration
 
   test:limits:
     desc: Run the tests that fill a host to a limit, without the race detector
@@ -118,7 +126,7 @@ tasks:
     cmds:
       - scripts/install-packages lint
       - scripts/install-tool golangci-lint
-      - go vet -trimpath -tags neutron,kernel,soak,limits,upgrade,image ./...
+      - go vet -trimpath -tags neutron,kernel,qemu,soak,limits,upgrade,image ./...
       - GOFLAGS="$(go env GOFLAGS) -trimpath" bin/golangci-lint run
       - scripts/shellcheck-all
 

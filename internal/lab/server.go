@@ -118,13 +118,16 @@ type Conn struct {
 	owed []byte
 }
 
-// Connect opens a connection, described by a TCP probe, that lasts until it is closed or the lab is.
+// Connect opens a connection, described by a TCP probe, that lasts until it is closed or the lab is. A probe
+// without a VM names an echo server by its address.
 func (vm *VM) Connect(p Probe) (*Conn, error) {
-	if p.Protocol != ProtocolTCP || p.To == nil {
-		return nil, errors.New("a connection needs a TCP probe to a VM")
+	if p.Protocol != ProtocolTCP {
+		return nil, errors.New("a connection needs a TCP probe")
 	}
-	if err := p.To.Serve(ProtocolTCP, p.target()); err != nil {
-		return nil, err
+	if p.To != nil {
+		if err := p.To.Serve(ProtocolTCP, p.target()); err != nil {
+			return nil, err
+		}
 	}
 	deadline := time.Now().Add(cmp.Or(p.Wait, Patience))
 	c, err := vm.connect(p, deadline, deadline)
