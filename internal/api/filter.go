@@ -97,7 +97,7 @@ func (v View) digests() (map[natskv.Ref]string, error) {
 		all[ref] = fmt.Sprintf("%s", f)
 	}
 	for _, s := range v.PortStates {
-		all[natskv.Ref{Kind: natskv.KindPort, ID: s.ID}] += fmt.Sprint(s, s.Host, s.Plugged, s.Revision)
+		all[natskv.Ref{Kind: natskv.KindPort, ID: s.ID}] += fmt.Sprint(s, s.Host, s.Plugged, s.Revision, s.Migration)
 	}
 	for _, a := range v.Agents {
 		a.LastSeen = time.Time{}

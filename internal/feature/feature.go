@@ -18,6 +18,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
 	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
+	"github.com/ovsagentd/ovsagentd/internal/feature/migration"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
@@ -68,6 +69,8 @@ type Set struct {
 	Device   *device.Feature
 	Limits   *limits.Feature
 	FDB      *fdb.Feature
+
+	Migration *migration.Feature
 }
 
 // Register adds every feature to h. The order is that of their hooks, and of the side bridges.
@@ -90,6 +93,7 @@ func Register(h *wish.Host, o Options) Set {
 	s.Device = device.Register(h, o.Device)
 	s.Limits = limits.Register(h, o.Limits)
 	s.FDB = fdb.Register(h, o.FDB)
+	s.Migration = migration.Register(h)
 	doubt.Register(h, o.Doubt)
 	hold.Register(h)
 	h.Integration.Layout.CloseHooks()

@@ -27,6 +27,8 @@ type Declaration struct {
 	Default Default
 	// Next lists the tables that its flows lead to, apart from what follows in a hook.
 	Next []Table
+	// From lists the tables of other features in which its own feature has flows that lead to it.
+	From []Table
 	// Dropped says, for `ovsagentd trace`, what it means that a packet ends here. It is empty for a table that is
 	// only consulted.
 	Dropped string
@@ -101,6 +103,11 @@ func (l *Layout) Tables() []Declaration {
 	all := slices.Clone(l.tables)
 	for i, d := range all {
 		_, next := l.onward(d.Table)
+		for _, other := range l.tables {
+			if slices.Contains(other.From, d.Table) {
+				next = append(slices.Clip(next), other.Table)
+			}
+		}
 		all[i].Next = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Next, next))))
 	}
 	return all

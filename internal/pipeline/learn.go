@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"net/netip"
+
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -54,4 +56,11 @@ func (f Follower) Flows() []flows.Flow {
 // LearnedDestination makes a learned flow match the frames for the sender's MAC, on its segment.
 func LearnedDestination() []flows.Copy {
 	return []flows.Copy{{From: RegVLAN, To: RegVLAN}, {From: flows.EthSrc, To: flows.EthDst}}
+}
+
+// LearnedPeer is what a flow that br-tun learns writes. It can outlast its host's place on the network, so it also puts
+// the host in the tunnel source, where the check of peers looks. The port sets the real source.
+func LearnedPeer(underlay netip.Addr) []flows.Copy {
+	f := match.FamilyOf(underlay)
+	return []flows.Copy{{From: f.TunnelSrc, To: f.TunnelDst}, {From: f.TunnelSrc, To: f.TunnelSrc}}
 }

@@ -19,6 +19,8 @@ type Port struct {
 	// Secured turns on anti-spoofing, and Filtered the firewall as well.
 	Secured, Filtered, Stateless bool
 	Profile                      Key
+	// Gated says that floods too must reach the port by way of the Output table, where a feature may hold them back.
+	Gated bool
 }
 
 // Plug is where a port meets br-int.

@@ -93,6 +93,10 @@ const (
 	Relabel
 	// Delivered says that a local port has got the frame, which is to leave only for a secured port with the same MAC.
 	Delivered
+	// SenderNoted says that the frame has counted as a sign of a migrating guest, and ReceiverArrived that the guest
+	// which it is for has given one.
+	SenderNoted
+	ReceiverArrived
 
 	PortFlags = 4
 )

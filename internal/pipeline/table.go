@@ -41,8 +41,12 @@ const (
 	Registry       Table = 200
 )
 
-// TunnelLearn is the table of br-tun that learns which host a MAC is behind.
-const TunnelLearn Table = 112
+// The tables of br-tun that more than one feature knows. TunnelLearn learns which host a MAC is behind, and TunnelRemote
+// has the result.
+const (
+	TunnelRemote Table = 102
+	TunnelLearn  Table = 112
+)
 
 // Priorities.
 const (

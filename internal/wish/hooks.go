@@ -1,6 +1,7 @@
 package wish
 
 import (
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -18,6 +19,8 @@ type Hooks struct {
 	Inspect []func(v *View, d Device) (problem string)
 	// HostRecord is shown each record of the host's scope.
 	HostRecord []func(v *View, r transport.Record)
+	// RemoteRecord is shown each record of a tunnel network's other hosts that is no Peer and no Endpoint.
+	RemoteRecord []func(v *View, vlan pipeline.VLAN, r transport.Record)
 
 	// Segment adds the flows of a segment that has its local VLAN. It returns Up unless it carries the segment to
 	// other hosts, and cannot yet.

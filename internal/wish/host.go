@@ -40,6 +40,8 @@ type Host struct {
 	Devices    *graph.Table[string, Device]
 	BridgeRows *graph.Table[string, monitor.Bridge]
 	System     *graph.Table[struct{}, monitor.System]
+	// Arrivals has, for each port that is migrating here and whose guest has sent a frame, its transport.Port.Arriving.
+	Arrivals *graph.Table[string, uint64]
 	// Found is what was on the switch at the start. It is set before any port's owner runs, and does not change.
 	Found Found
 
@@ -118,6 +120,7 @@ func NewHost(integrationBridge string) *Host {
 		Devices:       graph.NewTable[string, Device](g),
 		BridgeRows:    graph.NewTable[string, monitor.Bridge](g),
 		System:        graph.NewTable[struct{}, monitor.System](g),
+		Arrivals:      graph.NewTable[string, uint64](g),
 		Plugs:         graph.NewOffers[string, Device](g),
 		Floods:        graph.NewOffers[FloodCopy, struct{}](g),
 		Meters:        graph.NewOffers[uint32, flows.Meter](g).Tracked(),

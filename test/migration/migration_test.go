@@ -80,8 +80,6 @@ func TestCompletingAMoveLosesNothingAndTheTargetIsFiltered(t *testing.T) {
 	})
 }
 
-
-
 func TestAbandonedMoveChangesNothing(t *testing.T) {
 	onEachKindOfNetwork(t, func(t *testing.T, s *scene) {
 		state := func() (all []string) {
@@ -113,9 +111,18 @@ func TestMoveThatIsAbandonedAfterTheSwitchOverGoesBack(t *testing.T) {
 	s := newScene(t, cloudtest.New(t, cloudtest.Options{Hosts: 3}), tunnel)
 	twin := s.begin()
 	labtest.Must(t, twin.Send(announcement(twin)))
-	labtest.WantReach(t, s.clients[2], lab.UDP(twin, allowedPort))
+	// Both are running, so either may answer until the third host has followed.
+	awaitAnswer := func(from *lab.VM) {
+		t.Helper()
+		labtest.Eventually(t, func() error {
+			_, err := s.clients[2].Probe(lab.UDP(from, allowedPort).Within(labtest.Silence))
+			return err
+		})
+	}
+	awaitAnswer(twin)
 	s.Hosts[0].CLI("move", guestPort, "h1")
 	s.Host("h2").WaitInstalled(twin, false)
+	awaitAnswer(s.guest)
 	s.wantAnsweredBy(s.guest)
 }
 

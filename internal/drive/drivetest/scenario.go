@@ -29,6 +29,8 @@ type Scenario struct {
 	// endpoint is a peer of that network.
 	Members, AddressGroups map[string][]transport.Member
 	Endpoints              map[string][]transport.Endpoint
+	// Moves is keyed by network too.
+	Moves map[string][]transport.Move
 	// Peers are admitted on every network.
 	Peers      []transport.Peer
 	RouterMACs []transport.RouterMAC
@@ -107,6 +109,11 @@ func (s Scenario) records() records {
 		for _, e := range endpoints {
 			add(transport.EndpointsScope, network, e)
 			add(transport.EndpointsScope, network, transport.Peer{Addr: e.Peer})
+		}
+	}
+	for network, moves := range s.Moves {
+		for _, m := range moves {
+			add(transport.EndpointsScope, network, m)
 		}
 	}
 	for _, p := range s.Peers {

@@ -73,7 +73,7 @@ func (p openPort) floodLists(bucket uint64) []flows.Flow {
 		lists = append(lists, pipeline.UnsecuredPorts)
 	}
 	send := p.at.Output()
-	if p.sharesDevice {
+	if p.sharesDevice || p.Gated {
 		send = flows.Clone(p.Key.Load(pipeline.RegPort), pipeline.Output.Run())
 	}
 	var all []flows.Flow

@@ -123,10 +123,10 @@ func learn(vlan pipeline.VLAN, port pipeline.Key, limit uint32) flows.Flow {
 	}), pipeline.Forward.Goto())
 }
 
-// output returns the flows that put a frame on a shared device. The switch skips an output to the number of the input
-// port, which for a device with one port is what keeps a frame from its sender.
+// output returns the flows that put a frame on a shared or gated device. The switch skips an output to the number of the
+// input port, which for a device with one port is what keeps a frame from its sender.
 func (p openPort) output() []flows.Flow {
-	if !p.sharesDevice {
+	if !p.sharesDevice && !p.Gated {
 		return nil
 	}
 	to := match.Packet{p.Is(), p.VLAN.Is()}

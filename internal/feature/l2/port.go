@@ -44,6 +44,9 @@ func (f *Feature) reconcilePort(v *wish.View, id string, _ struct{}) struct{} {
 
 	r := report(id, at, state)
 	r.Status.Revision, r.Status.Uses = p.Record.Revision, slices.Concat(at.Uses, uses)
+	if move := p.Record.Arriving; move != 0 && open && f.Arrivals.At(v, id) == move {
+		r.Status.Arrived = move
+	}
 	r.WasWorking, r.UnknownToControlPlane = wasWorking, wasWorking && p.Absent
 	f.PortReports.Offer(v, id, r)
 	return struct{}{}

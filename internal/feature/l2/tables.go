@@ -34,7 +34,7 @@ func tables(o Options) []pipeline.Declaration {
 		Default: pipeline.Pass(), Next: next{pipeline.FromRouter},
 	}, {
 		Table: pipeline.Learn, Name: "Learn", Does: "Learns MACs, on networks with ports that lack port security or have address-pair MACs",
-		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{follow, pipeline.Forward},
+		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{pipeline.Learn, follow, pipeline.Forward},
 	}, {
 		Table: follow, Name: "Follow", Does: "Learns an unsecured port's own MAC, unless that has just been announced",
 		Default: pipeline.Return(),

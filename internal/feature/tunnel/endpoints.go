@@ -48,7 +48,7 @@ func sendTo(vlan pipeline.VLAN, e transport.Endpoint) []flows.Flow {
 	// The record counts like a learned flow: more than what was learned before it came, and less than what is after.
 	recorded := tunRemote.Flow(pipeline.Low+1, to...).Do(send, flows.LoadBytes(match.FamilyOf(e.Peer).TunnelSrc, e.Peer.AsSlice()))
 	return append(pipeline.Follower{
-		VLAN: vlan, MAC: e.MAC, Home: pipeline.KeyOf(e.Peer.String()), In: tunLearn, Into: tunRemote, Load: learnedPeer(e.Peer),
+		VLAN: vlan, MAC: e.MAC, Home: pipeline.KeyOf(e.Peer.String()), In: tunLearn, Into: tunRemote, Load: pipeline.LearnedPeer(e.Peer),
 	}.Flows(), recorded)
 }
 

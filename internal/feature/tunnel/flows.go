@@ -13,7 +13,7 @@ import (
 const (
 	tunResponder pipeline.Table = 100
 	tunOut       pipeline.Table = 101
-	tunRemote    pipeline.Table = 102
+	tunRemote                   = pipeline.TunnelRemote
 	tunSend      pipeline.Table = 103
 	tunFlood     pipeline.Table = 104
 	tunRecorded  pipeline.Table = 105
@@ -131,16 +131,9 @@ func carry(s segment) []flows.Flow {
 		tunLearn.Flow(pipeline.Normal, s.VLAN.Is()).Do(flows.Learn(flows.Learning{
 			Group: uint64(s.kind())<<44 | key<<12 | uint64(s.VLAN), Table: uint8(tunRemote), Priority: pipeline.Low,
 			Seconds: pipeline.LearnSeconds, Max: pipeline.LearnPerUplink,
-			Match: pipeline.LearnedDestination(), Load: learnedPeer(s.LocalIP),
+			Match: pipeline.LearnedDestination(), Load: pipeline.LearnedPeer(s.LocalIP),
 		})),
 	}
-}
-
-// learnedPeer is what a learned flow writes. It can outlast its host's place on the network, so it also puts the host
-// in the tunnel source, where tunPeers looks. The port sets the real source.
-func learnedPeer(underlay netip.Addr) []flows.Copy {
-	f := match.FamilyOf(underlay)
-	return []flows.Copy{{From: f.TunnelSrc, To: f.TunnelDst}, {From: f.TunnelSrc, To: f.TunnelSrc}}
 }
 
 // secondCopy is the 802.1p priority that marks, between br-int and br-tun, a frame that a local port has got already.

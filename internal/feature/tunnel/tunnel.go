@@ -142,6 +142,10 @@ func (f *Feature) reconcileRemote(v *wish.View, k remoteKey, _ struct{}) struct{
 			}
 		case transport.Endpoint:
 			f.wireEndpoint(v, k.VLAN, record)
+		default:
+			for _, hook := range f.Hooks.RemoteRecord {
+				hook(v, k.VLAN, record)
+			}
 		}
 	})
 	return struct{}{}
