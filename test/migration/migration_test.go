@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -46,6 +47,23 @@ func TestOnlyTheGuestsOwnFrameOnTheTargetMovesItsTraffic(t *testing.T) {
 			labtest.Get(heard.Await(1, lab.Patience))(t)
 			stop()
 		}
+	})
+}
+
+// The switches count the source's last frames after the announcement, which must not take the traffic back.
+func TestSwitchOverOfABusyGuestLosesLittle(t *testing.T) {
+	onEachKindOfNetwork(t, func(t *testing.T, s *scene) {
+		twin := s.begin()
+		guest, _ := s.VMConfig(guestPort)
+		var clients []*client
+		for _, vm := range s.clients {
+			clients = append(clients, &client{vm, guest})
+			labtest.Must(t, twin.SetNeighbour(vm.IPv4(), vm.MAC))
+		}
+		wantLoss := startPings(t, clients)
+		began := time.Now()
+		s.switchOver(twin)
+		wantLoss(time.Since(began) + maxLoss)
 	})
 }
 
