@@ -4,6 +4,7 @@ package isolation_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -12,11 +13,15 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
 
-// floodReach sends a broadcast, and returns an error unless the captures get one copy for each of the receivers.
-func floodReach(from *lab.VM, receivers int, capture func(text string) []*lab.Capture) error {
+// What ports say when a broadcast has no room for everybody.
+const fallsShort, leftOut = "its broadcasts may not reach everybody", "it gets no broadcasts"
+
+// flood sends a broadcast, and returns an error unless from least to most receivers get it, once each.
+func flood(from *lab.VM, least, most int, capture func(text string) []*lab.Capture) error {
 	text := rand.Text()
 	captures := capture(text)
 	defer func() {
@@ -34,50 +39,55 @@ func floodReach(from *lab.VM, receivers int, capture func(text string) []*lab.Ca
 				copies, distinct[fmt.Sprint(i, []byte(frame))] = copies+1, true
 			}
 		}
-		if copies != receivers || len(distinct) != receivers {
-			return fmt.Errorf("a broadcast made %d copies for %d of %d receivers", copies, len(distinct), receivers)
+		if copies != len(distinct) || copies < least || copies > most {
+			return fmt.Errorf("a broadcast made %d copies for %d receivers, want %d to %d", copies, len(distinct), least, most)
 		}
 		return nil
 	})
 }
 
-// wantFlood requires that the sender's floods reach everybody. If mayFallShort, its port may say why they do not.
-func (s *site) wantFlood(receivers int, mayFallShort bool, capture func(text string) []*lab.Capture) {
-	s.t.Helper()
-	labtest.Eventually(s.t, func() error {
-		err := floodReach(s.VM("sender"), receivers, capture)
-		for _, p := range cloudtest.JSON[[]reconcile.Port](s.h1, "ports") {
-			switch {
-			case p.ID != "sender" || p.Reason == "":
-			case mayFallShort:
-				s.t.Log("the sender says:", p.Reason)
-				return nil
-			default:
-				return fmt.Errorf("the sender says: %s", p.Reason)
-			}
+// checkSender returns an error unless the sender is up, and says that its broadcasts fall short only if they should.
+func checkSender(ports []reconcile.Port, short bool) error {
+	for _, p := range ports {
+		if p.ID == "sender" && p.State == transport.Up && (short && strings.Contains(p.Reason, fallsShort) || !short && p.Reason == "") {
+			return nil
+		} else if p.ID == "sender" {
+			return fmt.Errorf("the sender is %s, and says %q", p.State, p.Reason)
 		}
-		return err
-	})
+	}
+	return errors.New("the sender is not listed")
 }
 
-func TestAtTheLimitAFloodReachesEverySubportOrThePortsSayWhyNot(t *testing.T) {
+func TestAtTheLimitAFloodReachesEverySubportThatDoesNotSayOtherwise(t *testing.T) {
 	t.Parallel()
-	const subportsPerTrunk = 400
+	// Eight such trunks and the sender just fit.
+	const subportsPerTrunk, trunksThatFit, room = 399, 8, 3200
 	s := newSite(t, cloudtest.Options{}, port("sender", "red", 1, in("open")))
 	s.boot("sender")
 	var parents []*lab.VM
-	for _, step := range []struct {
-		trunks       int
-		mayFallShort bool
-	}{{4, false}, {13, true}} {
-		for len(parents) < step.trunks {
+	listen := func(text string) (captures []*lab.Capture) {
+		for _, vm := range parents {
+			captures = append(captures, labtest.Listen(t, vm, text))
+		}
+		return captures
+	}
+	for _, trunks := range []int{trunksThatFit, 13} {
+		for len(parents) < trunks {
 			parents = append(parents, s.bootTrunk(len(parents), subportsPerTrunk))
 		}
-		s.wantFlood(step.trunks*subportsPerTrunk, step.mayFallShort, func(text string) (captures []*lab.Capture) {
-			for _, vm := range parents {
-				captures = append(captures, labtest.Listen(t, vm, text))
+		labtest.Eventually(t, func() error {
+			ports, up, receivers := cloudtest.JSON[[]reconcile.Port](s.h1, "ports"), 0, 0
+			for _, p := range ports {
+				if strings.HasPrefix(p.ID, "sub") && p.State == transport.Up {
+					if up++; !strings.Contains(p.Reason, leftOut) {
+						receivers++
+					}
+				}
 			}
-			return captures
+			if up != trunks*subportsPerTrunk || receivers < room*9/10 || trunks == trunksThatFit && receivers != up {
+				return fmt.Errorf("of %d subports %d are up, and %d say that they get broadcasts", trunks*subportsPerTrunk, up, receivers)
+			}
+			return errors.Join(checkSender(ports, trunks > trunksThatFit), flood(s.VM("sender"), receivers, receivers, listen))
 		})
 	}
 }
@@ -99,22 +109,24 @@ func (s *site) bootTrunk(n, subports int) *lab.VM {
 
 func TestAtTheLimitAFloodReachesEveryPeerOrThePortsSayWhyNot(t *testing.T) {
 	t.Parallel()
+	const room = 761
 	s := newSite(t, cloudtest.Options{}, port("sender", "red", 1, in("open")))
 	// The peers are behind a router in the lab, which counts their frames and forwards none.
 	router := labtest.Get(s.Lab.AddNode("router"))(t)
 	labtest.Get(s.h1.Appctl("ovs/route/add", "10.255.0.0/16", lab.UnderlayBridge, router.IPv4.String()))(t)
 	s.boot("sender")
-	for _, step := range []struct {
-		peers        int
-		mayFallShort bool
-	}{{500, false}, {1100, true}, {2000, true}} {
+	listen := func(text string) []*lab.Capture {
+		return []*lab.Capture{labtest.Get(router.CaptureOn("eth0", lab.Containing(text)))(t)}
+	}
+	for _, peers := range []int{room, 2000} {
 		var hosts []string
-		for n := range step.peers {
-			hosts = append(hosts, fmt.Sprintf("{id: peer%d, tunnel_ip: %s, networks: [red]}", n, netip.AddrFrom4([4]byte{10, 255, byte(n / 250), byte(1 + n%250)})))
+		for n := range peers {
+			addr := netip.AddrFrom4([4]byte{10, 255, byte(n / 250), byte(1 + n%250)})
+			hosts = append(hosts, fmt.Sprintf("{id: peer%d, tunnel_ip: %s, networks: [red]}", n, addr))
 		}
 		s.store("hosts: [" + strings.Join(hosts, ", ") + "]")
-		s.wantFlood(step.peers, step.mayFallShort, func(text string) []*lab.Capture {
-			return []*lab.Capture{labtest.Get(router.CaptureOn("eth0", lab.Containing(text)))(t)}
+		labtest.Eventually(t, func() error {
+			return errors.Join(checkSender(cloudtest.JSON[[]reconcile.Port](s.h1, "ports"), peers > room), flood(s.VM("sender"), room, peers, listen))
 		})
 	}
 }
