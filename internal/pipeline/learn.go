@@ -39,18 +39,25 @@ func (f Follower) Flows() []flows.Flow {
 	seen := flows.Learn(flows.Learning{
 		Group: group, Table: uint8(f.Into), Priority: Low + 2, Seconds: LearnSeconds, Max: maxFlows, Match: LearnedDestination(), Load: f.Load,
 	})
-	// This learns a flow without actions, which for a moment hides the one that learns from any frame.
-	settle := flows.Learn(flows.Learning{
-		Group: group, Table: uint8(f.In), Priority: Normal + 2, Seconds: announcementSeconds, Max: maxFlows,
-		Match: []flows.Copy{{From: RegVLAN, To: RegVLAN}, {From: flows.EthSrc, To: flows.EthSrc}},
-	})
 	from := match.Packet{f.VLAN.Is(), match.FromMAC(f.MAC)}
 	all := []flows.Flow{f.In.Flow(Normal+1, from...).Do(seen)}
-	broadcast, allNodes := transport.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, transport.MAC{0x33, 0x33, 5: 1}
-	for _, to := range []transport.MAC{broadcast, allNodes} {
-		all = append(all, f.In.Flow(Normal+3, from.And(match.ToMAC(to))...).Do(seen, settle))
+	for _, announcement := range Announcements() {
+		all = append(all, f.In.Flow(Normal+3, from.And(announcement...)...).Do(seen, Settle(group, f.In, Normal+2, maxFlows)))
 	}
 	return all
+}
+
+// Announcements returns the frames by which a MAC tells its new place: those to all stations, or to all IPv6 nodes.
+func Announcements() []match.Packet {
+	return []match.Packet{{match.ToMAC(transport.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff})}, {match.ToMAC(transport.MAC{0x33, 0x33, 5: 1})}}
+}
+
+// Settle learns a flow without actions for the sender's MAC, which for a moment hides the one that learns from any frame.
+func Settle(group uint64, in Table, priority uint16, maxFlows uint32) flows.Action {
+	return flows.Learn(flows.Learning{
+		Group: group, Table: uint8(in), Priority: priority, Seconds: announcementSeconds, Max: maxFlows,
+		Match: []flows.Copy{{From: RegVLAN, To: RegVLAN}, {From: flows.EthSrc, To: flows.EthSrc}},
+	})
 }
 
 // LearnedDestination makes a learned flow match the frames for the sender's MAC, on its segment.

@@ -27,6 +27,7 @@ const (
 	// RegSet is the key of the address set that is being consulted.
 	RegSet = flows.XReg4
 	// RegSender and RegReceiver stand for the ends of a connection, once its frame has come back from conntrack.
+	// RegSender also keeps the sender's key while its MAC is looked up.
 	RegSender, RegReceiver = flows.XReg5, flows.XReg7
 	// RegGroup is the key of the security group whose rules are being consulted.
 	RegGroup = flows.XReg6
@@ -52,9 +53,9 @@ func Registers() []Register {
 		{PortRegister, "The port's key, a hash of its id: the sender's up to table 130, then the receiver's"},
 		{"xreg3", "The port's profile, a hash of its set of groups; or the flood list being sent"},
 		{SetRegister, "The remote group or address group being consulted; or half of a connection's label"},
-		{"xreg5", "A hash of the sender's id and MAC, for the connection's label"},
+		{"xreg5", "A hash of the sender's id and MAC, for the connection's label; or its key, to tell whether its MAC has moved"},
 		{GroupRegister, "The security group being consulted"},
-		{"xreg7", "The same as xreg5, for the receiver"},
+		{"xreg7", "A hash of the receiver's id and MAC, for the connection's label"},
 	}
 }
 

@@ -94,35 +94,6 @@ func lookUp(t pipeline.Table) []flows.Action {
 	return []flows.Action{flows.Load(pipeline.RegPort, 0), t.Run(), toLearned.Goto()}
 }
 
-// learning returns the flows that learn where a port's MACs are, if it may have any that can move.
-func (p openPort) learning() []flows.Flow {
-	if p.Secured && len(p.MACs()) == 1 {
-		return nil
-	}
-	all := []flows.Flow{
-		// What this port has taught may be the MAC of a secured port on another host, which must still get its frames.
-		toLearned.Flow(pipeline.Normal, p.Is(), p.VLAN.Is()).Do(p.deliver(), pipeline.Delivered.Raise(), pipeline.Leaving.Goto()),
-		learn(p.VLAN, p.Key, pipeline.LearnPerPort),
-		learn(p.VLAN, pipeline.UplinkKey, pipeline.LearnPerUplink),
-	}
-	if !p.movable {
-		return all
-	}
-	// The port's own MAC is learned into another table, so that where it was before this plug counts for nothing.
-	all = append(all, pipeline.Learn.Flow(pipeline.High, p.VLAN.Is(), match.FromMAC(p.MAC)).Do(follow.Run(), pipeline.Forward.Goto()))
-	return append(all, pipeline.Follower{VLAN: p.VLAN, MAC: p.MAC, In: follow, Into: moved, Load: senderKey()}.Flows()...)
-}
-
-func senderKey() []flows.Copy { return []flows.Copy{{From: pipeline.RegPort, To: pipeline.RegPort}} }
-
-// learn remembers the source MACs of a port. They are forgotten with this flow, so none outlives its port or VLAN.
-func learn(vlan pipeline.VLAN, port pipeline.Key, limit uint32) flows.Flow {
-	return pipeline.Learn.Flow(pipeline.Normal, vlan.Is(), port.In(pipeline.RegPort)).Do(flows.Learn(flows.Learning{
-		Group: uint64(port)<<12 | uint64(vlan), Table: uint8(learned), Priority: pipeline.Normal,
-		Seconds: pipeline.LearnSeconds, Max: limit, Match: pipeline.LearnedDestination(), Load: senderKey(),
-	}), pipeline.Forward.Goto())
-}
-
 // output returns the flows that put a frame on a shared or gated device. The switch skips an output to the number of the
 // input port, which for a device with one port is what keeps a frame from its sender.
 func (p openPort) output() []flows.Flow {

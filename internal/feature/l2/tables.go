@@ -15,6 +15,8 @@ const (
 	unseen      pipeline.Table = 133
 	unknown     pipeline.Table = 134
 	floodBucket pipeline.Table = 138
+	remember    pipeline.Table = 180
+	announced   pipeline.Table = 181
 )
 
 func tables(o Options) []pipeline.Declaration {
@@ -36,7 +38,12 @@ func tables(o Options) []pipeline.Declaration {
 		Table: pipeline.Learn, Name: "Learn", Does: "Learns MACs, on networks with ports that lack port security or have address-pair MACs",
 		Default: pipeline.Otherwise("Passes on", pipeline.Forward.Goto()), Next: next{pipeline.Learn, follow, pipeline.Forward},
 	}, {
-		Table: follow, Name: "Follow", Does: "Learns an unsecured port's own MAC, unless that has just been announced",
+		Table: follow, Name: "Follow", Does: "Learns an unsecured port's own MAC, and from no frame but an announcement just after a move",
+		Default: pipeline.Otherwise("Remembers the MAC", remember.Run()), Next: next{learned, announced, remember},
+	}, {
+		Table: remember, Name: "Remember", Does: "Learns that the source MAC is at the sender's port", Default: pipeline.Return(),
+	}, {
+		Table: announced, Name: "Announced", Does: "Notes a move, if an announced MAC was last seen at another port",
 		Default: pipeline.Return(),
 	}, {
 		Table: moved, Name: "Moved", Does: "Loads the key of the port where an unsecured port's own MAC was last seen",
@@ -85,6 +92,7 @@ func fixedFlows() []flows.Flow {
 		pipeline.Classify.Flow(pipeline.Low, flows.Eq(flows.VLANVID, match.TagPresent)).Do(flows.PopVLAN(), pipeline.Classify.Run()),
 		pipeline.Forward.Flow(pipeline.Highest, match.GroupMAC(flows.EthDst)).Do(pipeline.Multicast.Goto()),
 		toLearned.Flow(pipeline.Normal, pipeline.UplinkKey.In(pipeline.RegPort)).Do(pipeline.Commit.Run(), pipeline.Leaving.Goto()),
+		announced.Flow(pipeline.Normal, flows.Eq(pipeline.RegPort, 0)),
 		pipeline.ToUplink.Flow(pipeline.High, pipeline.Delivered.On()),
 		pipeline.Output.Flow(pipeline.Low, pipeline.Subport.Off()).Do(flows.OutputTo(pipeline.RegOut)))
 }
