@@ -21,6 +21,10 @@ import (
 // imageVariable names the directory that scripts/guest-image has filled.
 const imageVariable = "GUEST_IMAGE"
 
+// memory is no multiple of 256 KiB. With one that is, QEMU 7.2 without KVM can miss the guest's last writes in a
+// migration, and the guest crashes on the target.
+const memory = "163848k"
+
 // machine is one QEMU process, started as docs/guides/qemu.md says.
 type machine struct {
 	*lab.Process
@@ -56,7 +60,7 @@ func startMachine(t *testing.T, c *cloudtest.Cloud, h *cloudtest.Host, ports []s
 		args = append(args, "-incoming", m.incoming)
 	}
 	m.Process = labtest.Get(h.Start("qemu-system-x86_64", append(args,
-		"-accel", "tcg", "-m", "160", "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
+		"-accel", "tcg", "-m", memory, "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", filepath.Join(image, "kernel"), "-initrd", filepath.Join(image, "initrd"),
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests addresses="+strings.Join(addresses, ","),
 		"-qmp", "unix:"+filepath.Join(dir, "qmp")+",server=on,wait=off")...))(t)

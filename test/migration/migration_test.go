@@ -3,6 +3,7 @@ package migration_test
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -106,6 +107,8 @@ func TestAbandonedMoveChangesNothing(t *testing.T) {
 					all = append(all, labtest.Get(h.Flows(bridge))(t)...)
 				}
 			}
+			// The switch keeps these for two seconds after any broadcast of a client.
+			all = slices.DeleteFunc(all, func(flow string) bool { return strings.Contains(flow, " hard_timeout=2,") })
 			return append(all, s.Hosts[0].CLI("get", "ports"))
 		}
 		wantAllArrived := s.startStreams(s.guest)

@@ -88,7 +88,8 @@ func (s *scene) begin() (twin *lab.VM) {
 // switchOver does what a hypervisor does: it leaves the source's device plugged but silent, and announces the guest.
 func (s *scene) switchOver(twin *lab.VM) {
 	s.t.Helper()
-	labtest.Get(s.guest.Exec("ip", "address", "flush", "eth0"))(s.t)
+	// IPv6 goes first, or it would report a second later that it has left its groups.
+	labtest.Get(s.guest.Exec("sh", "-ec", "echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip address flush eth0"))(s.t)
 	labtest.Must(s.t, twin.Send(announcement(twin)))
 }
 

@@ -76,6 +76,16 @@ func refuseImpostors(p pipeline.Port) flows.Flow {
 	return pipeline.Learn.Flow(pipeline.Highest-1, p.VLAN.Is(), match.FromMAC(p.MAC), flows.Masked(pipeline.RegFlags, 0, either))
 }
 
+// yieldToTarget keeps a port's frames off the wire for a moment after its hypervisor has announced it elsewhere. The
+// physical bridge would otherwise learn again from the last ones, and keep this host's frames from the guest.
+func yieldToTarget(p pipeline.Port) flows.Flow {
+	const maxFlows = 4
+	group := uint64(pipeline.KeyOf("yield", string(p.MAC[:])))<<12 | uint64(p.VLAN)
+	firstPass := flows.Masked(pipeline.RegFlags, pipeline.FromUplink.Bit(), pipeline.FromUplink.Bit()|pipeline.SenderNoted.Bit())
+	return pipeline.Learn.Flow(pipeline.Highest-2, p.VLAN.Is(), match.FromMAC(p.MAC), match.Ethertype(match.EthRARP), firstPass).
+		Do(pipeline.Settle(group, pipeline.ToUplink, pipeline.Highest+1, maxFlows), pipeline.SenderNoted.Raise(), pipeline.Learn.Run())
+}
+
 // follow, on br-tun, sends a MAC's frames to the target of its move from the first frame that comes from there.
 func follow(vlan pipeline.VLAN, m transport.Move) flows.Flow {
 	fromTarget := match.Address(match.FamilyOf(m.To).TunnelSrc, m.To)

@@ -37,10 +37,13 @@ func Register(h *wish.Host) *Feature {
 		return wish.Up()
 	})
 	h.Hooks.Prepare = append(h.Hooks.Prepare, func(_ *wish.View, p wish.Port) ([]flows.Flow, wish.Condition) {
-		if !isArriving(p.Record) || !p.Wire.Secured {
-			return nil, wish.Up()
+		switch {
+		case isArriving(p.Record) && p.Wire.Secured:
+			return []flows.Flow{refuseImpostors(p.Wire)}, wish.Up()
+		case mayBeLeaving(p.Record) && p.Segment.PhysicalNetwork != "":
+			return []flows.Flow{yieldToTarget(p.Wire)}, wish.Up()
 		}
-		return []flows.Flow{refuseImpostors(p.Wire)}, wish.Up()
+		return nil, wish.Up()
 	})
 	h.Hooks.Wired = append(h.Hooks.Wired, f.awaitGuest)
 	h.Hooks.RemoteRecord = append(h.Hooks.RemoteRecord, func(v *wish.View, vlan pipeline.VLAN, r transport.Record) {
@@ -53,6 +56,9 @@ func Register(h *wish.Host) *Feature {
 
 // isArriving leaves out subports, because a hypervisor announces only the MAC of their parent.
 func isArriving(p transport.Port) bool { return p.Arriving != 0 && p.Parent == "" }
+
+// mayBeLeaving leaves out the ports of highly available routers, which have no hypervisor.
+func mayBeLeaving(p transport.Port) bool { return p.Replicated && p.Arriving == 0 && !p.Pinned }
 
 // awaitGuest holds back the frames of a port that is migrating here, and listens for its guest.
 func (f *Feature) awaitGuest(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {
