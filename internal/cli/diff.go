@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -48,7 +49,8 @@ func hideUnreserved(changes []api.Change, declared natskv.Resources) error {
 	given, err := resource.FieldsOf(declared)
 	for _, c := range changes {
 		for i, f := range c.Fields {
-			if slices.Contains([]string{"mac", "ips", "segmentation_id"}, f.Field) && f.To != nil && given[c.Ref][f.Field] == nil {
+			name, _, _ := strings.Cut(f.Field, "[")
+			if slices.Contains([]string{"mac", "ips", "segmentation_id"}, name) && f.To != nil && given[c.Ref][name] == nil {
 				c.Fields[i].To = json.RawMessage(`"(allocated)"`)
 			}
 		}

@@ -98,6 +98,18 @@ func TestDirectoryThatCouldHideResourcesIsRefused(t *testing.T) {
 	}
 }
 
+func TestDiffPromisesNoAddressOnAnotherNetwork(t *testing.T) {
+	r := newCloudRig(t)
+	r.pipe(shopNetwork+shopPorts, "apply -f -").want(exitOK)
+	r.pipe("networks: [{id: back, type: local, subnets: [{cidr: 10.2.0.0/24}]}]", "apply -f -").want(exitOK)
+	for ips, want := range map[string]string{"auto": "(allocated)", "[10.2.0.7]": "10.2.0.7"} {
+		out := r.pipe("ports: [{id: web-1, network: back, ips: "+ips+"}]", "diff -f -").want(exitFailure).stdout
+		if !strings.Contains(out, `+ ips[0]: "`+want+`"`) {
+			t.Errorf("with ips: %s the diff is\n%s", ips, out)
+		}
+	}
+}
+
 func TestGetFilters(t *testing.T) {
 	r := newCloudRig(t)
 	r.run("apply -f " + exampleResources).want(exitOK)
