@@ -118,6 +118,21 @@ func TestFreedValuesComeBackLastAndInOrder(t *testing.T) {
 	wantEqual(t, 2, c.submit(networkWith("")).Resources.Networks[0].SegmentationID)
 }
 
+func TestOnlyUnicastAddressesAreAllocated(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	c.apply(networkWith(`{'cidr': '224.0.0.0/24'}, {'cidr': '0.0.0.0/32'}, {'cidr': '255.255.255.255/32'}, {'cidr': '10.0.0.0/24'},
+		{'cidr': 'ff02::/64'}, {'cidr': '::/127'}`))
+	wantEqual(t, "10.0.0.1 ::1", c.addPort("p"))
+	c.apply(networkWith(`{'cidr': '128.0.0.0/1', 'allocation': [{'first': '223.255.255.255', 'last': '240.0.0.0'}]}`))
+	wantEqual(t, "223.255.255.255 240.0.0.0", c.addPort("q")+" "+c.addPort("r"))
+
+	_, err := c.Apply(t.Context(), parse(networkWith(`{'cidr': 'ff02::/64', 'ipv6_mode': 'slaac'}`)), natskv.ApplyOptions{})
+	if err == nil || !strings.Contains(err.Error(), "multicast") {
+		t.Errorf("SLAAC in a multicast prefix: %v", err)
+	}
+}
+
 func TestRacingWritersAreAllocatedDifferentValues(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t)

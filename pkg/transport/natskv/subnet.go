@@ -125,6 +125,8 @@ func checkAddressing(c *schema.Checker, field string, s Subnet) Subnet {
 		c.Fail(field+".ipv6_mode", "%.40q is not a mode; use slaac, dhcpv6-stateless or dhcpv6-stateful", s.IPv6Mode)
 	case s.CIDR.Addr().Is4():
 		c.Fail(field+".ipv6_mode", "an IPv4 subnet has none; remove it")
+	case s.CIDR.Addr().IsMulticast():
+		c.Fail(field+".ipv6_mode", "%s is a multicast prefix, in which no guest has an address", s.CIDR)
 	case s.IPv6Mode.fromMAC() && s.CIDR.Bits() != 64:
 		c.Fail(field+".ipv6_mode", "%s needs a /64, and the subnet is %s", s.IPv6Mode, s.CIDR)
 	case s.IPv6Mode.fromMAC() && len(s.Allocation) > 0:
@@ -145,7 +147,8 @@ func (s Subnet) reservedAs(addr netip.Addr) string {
 	return ""
 }
 
-// allocatable returns the addresses that ports may be given: not the ends of the subnet, nor any that it names.
+// allocatable returns the addresses that ports may be given: unicast ones, but not the ends of the subnet, nor any
+// that it names.
 func (s Subnet) allocatable() []alloc.Range {
 	whole := alloc.Subnet(s.CIDR.Prefix)
 	ranges := convert(s.Allocation, func(r AddressRange) alloc.Range {
@@ -162,6 +165,9 @@ func (s Subnet) allocatable() []alloc.Range {
 	}
 	for _, addr := range named {
 		ranges = alloc.Without(ranges, alloc.Address(addr))
+	}
+	for _, notUnicast := range []string{"0.0.0.0/32", "224.0.0.0/4", "255.255.255.255/32", "::/128", "ff00::/8"} {
+		ranges = alloc.WithoutRange(ranges, alloc.Subnet(netip.MustParsePrefix(notUnicast)))
 	}
 	return ranges
 }

@@ -76,18 +76,21 @@ func (r Range) intersect(other Range) (Range, bool) {
 }
 
 // Without returns the ranges less v, in their order. It may change the slice.
-func Without(ranges []Range, v Value) []Range {
+func Without(ranges []Range, v Value) []Range { return WithoutRange(ranges, Range{v, v}) }
+
+// WithoutRange is Without for all the values of gap.
+func WithoutRange(ranges []Range, gap Range) []Range {
 	for i := len(ranges) - 1; i >= 0; i-- {
 		r := ranges[i]
-		if !r.Contains(v) {
+		if gap.Last.less(r.First) || r.Last.less(gap.First) {
 			continue
 		}
 		var rest []Range
-		if r.First != v {
-			rest = append(rest, Range{r.First, v.previous()})
+		if r.First.less(gap.First) {
+			rest = append(rest, Range{r.First, gap.First.previous()})
 		}
-		if r.Last != v {
-			rest = append(rest, Range{v.next(), r.Last})
+		if gap.Last.less(r.Last) {
+			rest = append(rest, Range{gap.Last.next(), r.Last})
 		}
 		ranges = slices.Replace(ranges, i, i+1, rest...)
 	}
