@@ -220,6 +220,21 @@ func TestDoubtfulAddressingIsStoredWithAWarning(t *testing.T) {
 		warnings(c.submit(networkWith(`{'cidr': '10.0.0.0/25'}, {'cidr': '10.2.0.0/16'}`))))
 }
 
+func TestAddressesThatTheFilterMakesUselessGetAWarning(t *testing.T) {
+	t.Parallel()
+	c := newCloud(t)
+	c.apply(networkWith(`{'cidr': '10.0.0.0/24'}`))
+	wantEqual(t, "10.0.0.1", c.addPort("p"))
+	c.apply(networkWith(`{'cidr': '10.0.0.0/24', 'gateway': '10.0.0.1'}, {'cidr': 'fd00::/64', 'ipv6_mode': 'slaac'}`))
+	wantEqual(t, []string{
+		"port p: ips[0]: 10.0.0.1 is the gateway of 10.0.0.0/24, but port security keeps this port from routing",
+		"port q: ips[0]: in fd00::/64 the guest makes itself fd00::ff:fe00:1, which port security drops; add that, or use ips: auto",
+	}, warnings(c.submit(`{'ports': [{'id': 'p', 'network': 'n'}, {'id': 'q', 'network': 'n', 'mac': '02:00:00:00:00:01', 'ips': ['fd00::5']}]}`)))
+	for _, router := range []string{`'port_security': false`, `'allowed_address_pairs': [{'ip': '0.0.0.0/0'}]`} {
+		wantEqual(t, 0, len(c.submit(`{'ports': [{'id': 'p', 'network': 'n', 'ips': ['10.0.0.1', 'fd00::1'], `+router+`}]}`).Warnings))
+	}
+}
+
 func TestNewFieldsStayOutOfTheKeysThatReleasedAgentsRead(t *testing.T) {
 	t.Parallel()
 	c, plain := newCloud(t), newCloud(t)

@@ -11,6 +11,7 @@ import (
 // reviewPort warns of addresses with which a guest is unlikely to work. A network without subnets says nothing of them.
 func reviewPort(env schema.Planning, p Port, _ *Port) {
 	network, _ := p.finalNetwork(env)
+	onlyOwnIPs := isOn(p.PortSecurity) && len(p.AllowedAddressPairs) == 0
 	for i, addr := range p.IPs {
 		switch s, inSubnet := network.subnetOf(addr); {
 		case len(network.Subnets) == 0 || addr.Is6() && addr.IsLinkLocalUnicast():
@@ -18,6 +19,11 @@ func reviewPort(env schema.Planning, p Port, _ *Port) {
 			env.Warn(schema.Element("ips", i), "%s is outside every subnet of network %s, so DHCP will not offer it", addr, network.ID)
 		case s.reservedAs(addr) != "":
 			env.Warn(schema.Element("ips", i), "%s is the %s of %s", addr, s.reservedAs(addr), s.CIDR)
+		case onlyOwnIPs && addr == s.Gateway:
+			env.Warn(schema.Element("ips", i), "%s is the gateway of %s, but port security keeps this port from routing", addr, s.CIDR)
+		case onlyOwnIPs && s.IPv6Mode.fromMAC() && !slices.Contains(p.IPs, slaacAddress(s, p.MAC)):
+			env.Warn(schema.Element("ips", i), "in %s the guest makes itself %s, which port security drops; add that, or use ips: auto",
+				s.CIDR, slaacAddress(s, p.MAC))
 		}
 	}
 }
