@@ -103,8 +103,7 @@ func (p *Publisher) Move(ctx context.Context, port, host string, opts MoveOption
 		case host == "":
 			return refuseMove(port, "needs the name of a host")
 		case stored.MigratingTo != "" && stored.MigratingTo != host:
-			return fmt.Errorf("port %s: %w: it is migrating to %s; complete that move, or abandon it by moving the port to %s",
-				port, ErrConflict, stored.MigratingTo, stored.Host)
+			return otherMoveError{*stored}
 		default:
 			stored.MigratingTo = host
 		}
@@ -124,6 +123,16 @@ func (p *Publisher) Move(ctx context.Context, port, host string, opts MoveOption
 	})
 	return Moved{completed.Port, moved.Warnings}, err
 }
+
+// otherMoveError is an ErrConflict without its text, since the same writer may have begun the other move.
+type otherMoveError struct{ port Port }
+
+func (e otherMoveError) Error() string {
+	return fmt.Sprintf("port %s is migrating to %s; complete that move, or abandon it by moving the port to %s",
+		e.port.ID, e.port.MigratingTo, e.port.Host)
+}
+
+func (otherMoveError) Unwrap() error { return ErrConflict }
 
 func checkNotAbandoned(p Port, target string) error {
 	if p.Host != target && p.MigratingTo != target {

@@ -92,7 +92,8 @@ func TestMoveEndsWhenTheGuestArrivesOrTheMoveIsAbandoned(t *testing.T) {
 	}
 	done := begin()
 	first := single[transport.Port](port)
-	if _, err := c.Move(t.Context(), "vm", "h3", natskv.MoveOptions{}); !errors.Is(err, natskv.ErrConflict) {
+	if _, err := c.Move(t.Context(), "vm", "h3", natskv.MoveOptions{}); !errors.Is(err, natskv.ErrConflict) ||
+		!strings.HasPrefix(err.Error(), "port vm is migrating to h2; ") {
 		t.Errorf("a second move: %v", err)
 	}
 	must(c.Move(t.Context(), "vm", "h1", natskv.MoveOptions{}))
