@@ -24,7 +24,7 @@ type declaration struct {
 func addDeclarationFlags(cmd *cobra.Command, d *declaration) {
 	addFileFlag(cmd, &d.files)
 	cmd.Flags().BoolVar(&d.prune, "prune", false, "also delete the stored resources that -l matches and the files lack")
-	cmd.Flags().StringVarP(&d.selector, "selector", "l", "", "the `labels` of what --prune may delete, such as app=shop")
+	addSelectorFlag(cmd, &d.selector, "the `labels` of what --prune may delete, such as app=shop")
 	cmd.Flags().BoolVar(&d.keepPlacement, "keep-placement", false, "leave host and migrating_to of the ports that exist as they are stored")
 }
 

@@ -27,7 +27,7 @@ func (a *app) getCommand() *cobra.Command {
 			"  ovsagentd get -o yaml > backup.yaml",
 		ValidArgsFunction: completeKind(api.KindNames(kinds)...),
 	}
-	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "show only what has these `labels`, such as app=shop,tier!=db")
+	addSelectorFlag(cmd, &req.Selector, "show only what has these `labels`, such as app=shop,tier!=db")
 	cmd.Flags().StringVar(&req.On, "on", "", "show only what is on this `host`")
 	cmd.Flags().StringVar(&req.Network, "network", "", "show only what is on this `network`")
 	out, watch := addOutputFlag(cmd, formatYAML), addWatchFlag(cmd)

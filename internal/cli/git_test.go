@@ -87,6 +87,13 @@ port db-1 would be deleted
 
 func TestRepositoryIsReviewedAppliedAndPruned(t *testing.T) { reviewAndApply(newCloudRig(t)) }
 
+func TestRepeatedSelectorsMustAllHold(t *testing.T) {
+	r := newCloudRig(t)
+	r.pipe(shopNetwork+shopPorts, "apply -f -").want(exitOK)
+	r.run("get ports -l tier=db -l app=shop").want(exitOK, "Nothing matches")
+	r.pipe("{}", "apply -f - --prune -l tier=web -l app=shop").want(exitOK).wantStdout("port web-1 deleted\n")
+}
+
 func TestDirectoryThatCouldHideResourcesIsRefused(t *testing.T) {
 	r := newCloudRig(t)
 	for link, want := range map[string]string{t.TempDir(): "link to a directory", "/nonexistent": "no such file", os.DevNull: "not a regular file"} {
