@@ -43,9 +43,9 @@ func (q query) placed(r natskv.Resources) map[natskv.Ref]bool {
 	if q.On == "" || q.Network == "" {
 		meets(q.On, q.Network)
 	}
-	hosts, trunks := map[string]string{}, map[string]natskv.Trunk{}
+	ports, trunks := map[string]natskv.Port{}, map[string]natskv.Trunk{}
 	for _, p := range r.Ports {
-		hosts[p.ID] = p.Host
+		ports[p.ID] = p
 	}
 	for _, t := range r.Trunks {
 		trunks[t.Port] = t
@@ -54,8 +54,12 @@ func (q query) placed(r natskv.Resources) map[natskv.Ref]bool {
 		}
 	}
 	for _, p := range r.Ports {
-		if trunk := trunks[p.ID]; meets(hosts[cmp.Or(trunk.Port, p.ID)], p.Network) {
-			placed[natskv.Ref{Kind: natskv.KindPort, ID: p.ID}], placed[natskv.Ref{Kind: natskv.KindTrunk, ID: trunk.ID}] = true, true
+		trunk := trunks[p.ID]
+		carrier := ports[cmp.Or(trunk.Port, p.ID)]
+		for _, host := range []string{carrier.Host, cmp.Or(carrier.MigratingTo, carrier.Host)} {
+			if meets(host, p.Network) {
+				placed[natskv.Ref{Kind: natskv.KindPort, ID: p.ID}], placed[natskv.Ref{Kind: natskv.KindTrunk, ID: trunk.ID}] = true, true
+			}
 		}
 	}
 	for _, h := range r.Hosts {

@@ -147,6 +147,17 @@ func TestGetFilters(t *testing.T) {
 	}
 }
 
+func TestMigratingPortIsOnBothHosts(t *testing.T) {
+	r := newCloudRig(t)
+	r.pipe(shopNetwork+`
+ports: [{id: vm, network: front, host: h1, migrating_to: h2}, {id: sub, network: front}]
+trunks: [{id: t1, port: vm, subports: [{port: sub, vlan: 5}]}]`, "apply -f -").want(exitOK)
+	for _, host := range []string{"h1", "h2"} {
+		r.run("get --on "+host).want(exitOK, "vm front h1->h2", "sub front h1->h2", "t1 vm")
+	}
+	r.run("get --on h3").want(exitOK, "Nothing matches")
+}
+
 func TestLabelsAndDescriptionsStayText(t *testing.T) {
 	r, restored := newCloudRig(t), newCloudRig(t)
 	r.pipe(`qos_policies: [{id: q, description: "a\tb\nc \u200d\u202e: #", labels: {k: "\u202e>*", n: "007"}}]`, "apply -f -").want(exitOK)
