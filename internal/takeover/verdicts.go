@@ -18,8 +18,11 @@ func (o Outgoing) Changes(groups config.SecurityGroup, p neutron.SecuredPort, hy
 		will = Hybrid
 	}
 	switch {
-	case !o.Present, was == Noop && will == Noop:
+	case !o.Present:
 		return nil
+	case was == Noop && will == Noop:
+		return []string{"the source addresses of its IP packets are not checked now, and would be; if it routes for others, " +
+			"give it an address pair or turn its port security off"}
 	case will == Noop:
 		return []string{"its security groups would no longer be enforced"}
 	case was == Noop:
