@@ -56,12 +56,12 @@ func (t Tables) Zones() map[string]uint16 {
 }
 
 // Retire takes the driver's verdicts out of the kernel, and forgets every port but those of plugs. Call it only while
-// OpenFlow filters them all. With forRollback, it also prepares the devices that the driver has never seen.
+// OpenFlow filters them all. With forRollback, it also gives zones to the devices that the driver has never seen.
 func (t Tables) Retire(ctx context.Context, plugs Plugs, forRollback bool) error {
 	known := t.Zones()
 	for _, f := range t {
 		// The filter table goes first and alone, so that nothing else can keep stale rules in force.
-		if err := f.restore(ctx, f.filterEdit(forRollback && len(plugs) > 0)); err != nil {
+		if err := f.restore(ctx, f.filterEdit(len(plugs) > 0)); err != nil {
 			return err
 		}
 	}
