@@ -23,7 +23,7 @@ func (a *app) checkCommand() *cobra.Command {
 		if cfg, err := a.loadConfig(); err != nil {
 			report = daemon.Unreadable(err)
 		} else {
-			report = daemon.Check(cmd.Context(), cfg, *takeover)
+			report = daemon.Check(cmd.Context(), cfg, *takeover, a.checkDaemonLog(cfg))
 		}
 		if err := a.print(out, report, func(t *table) { fillReport(t, report) }); err != nil || report.OK {
 			return err

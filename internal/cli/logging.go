@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/syslog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -95,7 +97,7 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 	if cfg.Log.File != "" {
 		file := &logFile{path: cfg.Log.File}
 		if err := file.open(); err != nil {
-			return nil, fmt.Errorf("%w; create its directory, or change log_file or log_dir", err)
+			return nil, fmt.Errorf("%w; %s", err, adviceOnLogFile)
 		}
 		sinks, l.closers = append(sinks, file), append(l.closers, file)
 	}
@@ -119,6 +121,24 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 	l.Logger = newLogger(zerolog.MultiLevelWriter(sinks...)).Sample(&l.level)
 	signal.Notify(l.hangups, syscall.SIGHUP)
 	return l, nil
+}
+
+const adviceOnLogFile = "create its directory, or change log_file or log_dir"
+
+// checkDaemonLog returns why openDaemonLog would fail. It makes no file.
+func (a *app) checkDaemonLog(cfg *config.Config) error {
+	trial := *cfg
+	if _, err := os.Stat(cfg.Log.File); cfg.Log.File != "" && errors.Is(err, fs.ErrNotExist) {
+		if err := unix.Faccessat(unix.AT_FDCWD, filepath.Dir(cfg.Log.File), unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+			return fmt.Errorf("log file: open %s: %w; %s", cfg.Log.File, err, adviceOnLogFile)
+		}
+		trial.Log.File = ""
+	}
+	l, err := a.openDaemonLog(&trial)
+	if err != nil {
+		return err
+	}
+	return l.Close()
 }
 
 // Run rereads the configuration on each SIGHUP and applies its log level, until ctx ends.

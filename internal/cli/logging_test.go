@@ -96,6 +96,28 @@ func TestUnwritableLogFileIsAnError(t *testing.T) {
 	}
 }
 
+func TestCheckNamesALogThatRunCannotOpen(t *testing.T) {
+	dir := t.TempDir()
+	command := func(name, file string) invocation {
+		return invoke(t, name, "--log-file", file, "--state-path", dir, "--set", "guard.enabled=false",
+			"--set", "ovs.datapath_type=netdev", "--set", "ovs.ovsdb_connection=unix:"+filepath.Join(dir, "db.sock"))
+	}
+	for _, file := range []string{filepath.Join(dir, "missing", "x.log"), dir} {
+		for _, name := range []string{"check", "run"} {
+			if r := command(name, file); r.code != exitFailure || !strings.Contains(r.stdout+r.stderr, "log file: open "+file) {
+				t.Errorf("%s does not name %s: %+v", name, file, r)
+			}
+		}
+	}
+	file := filepath.Join(dir, "x.log")
+	if r := command("check", file); strings.Contains(r.stdout, "log file") {
+		t.Errorf("check refuses a file that can be made: %+v", r)
+	}
+	if _, err := os.Stat(file); err == nil {
+		t.Error("check made the log file")
+	}
+}
+
 func TestLogIsJSONOffATerminal(t *testing.T) {
 	var stderr bytes.Buffer
 	log := (&app{stderr: &stderr}).logger(&config.Config{Log: config.Log{Level: zerolog.InfoLevel}})

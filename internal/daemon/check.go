@@ -116,7 +116,8 @@ func (c *checker) refuseUnlessTakeover(subject, format string, args ...any) {
 }
 
 // Check says whether the daemon could run with cfg. It changes nothing, and disturbs no agent that is running.
-func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
+// logErr is why the daemon's log could not be opened, if there is a reason.
+func Check(ctx context.Context, cfg *config.Config, takeover bool, logErr error) Report {
 	c := checker{cfg: cfg, takeover: takeover}
 	warnings, err := cfg.Check()
 	if c.refuse(aboutConfig, err); err == nil {
@@ -128,6 +129,7 @@ func Check(ctx context.Context, cfg *config.Config, takeover bool) Report {
 	for _, w := range warnings {
 		c.add(Note, aboutConfig, "%s", w)
 	}
+	c.refuse(aboutHost, logErr)
 	c.thisHost(ctx)
 	switch cfg.Kind() {
 	case config.KindNeutron:
