@@ -118,6 +118,20 @@ func TestCheckNamesALogThatRunCannotOpen(t *testing.T) {
 	}
 }
 
+func TestAnUnreadableConfigurationIsLogged(t *testing.T) {
+	dir := t.TempDir()
+	conf := saveConfig(t, dir, "a.conf", "[DEFAULT]\nlog_dir = "+dir+"\n[agent]\nl2_population = maybe\n")
+	for file, args := range map[string][]string{
+		"neutron-openvswitch-agent.log": {"--config-file", conf},
+		"named.log":                     {"--config-file", filepath.Join(dir, "missing.conf"), "--log-file", filepath.Join(dir, "named.log")},
+	} {
+		r := invoke(t, append(args, "run")...)
+		if logged, err := os.ReadFile(filepath.Join(dir, file)); r.code != exitFailure || !bytes.Contains(logged, []byte(args[1])) {
+			t.Errorf("got %+v, and in the log %q: %v", r, logged, err)
+		}
+	}
+}
+
 func TestLogIsJSONOffATerminal(t *testing.T) {
 	var stderr bytes.Buffer
 	log := (&app{stderr: &stderr}).logger(&config.Config{Log: config.Log{Level: zerolog.InfoLevel}})

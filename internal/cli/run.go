@@ -24,7 +24,7 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := a.loadConfig()
 		if err != nil {
-			return err
+			return a.logUnreadable(err)
 		}
 		warnings, refusal := cfg.Check()
 		err = a.serve(cmd.Context(), cfg, func(ctx context.Context, o daemon.Options) error {
@@ -43,6 +43,16 @@ func (a *app) runCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// logUnreadable returns an error of loadConfig, after writing it to the daemon's log if that can be found and opened.
+func (a *app) logUnreadable(err error) error {
+	if unreadable, ok := errors.AsType[*config.UnreadableError](err); ok {
+		if log, failure := a.openDaemonLog(&config.Config{Log: unreadable.Log}); failure == nil {
+			return log.closeAfter(err)
+		}
+	}
+	return err
 }
 
 // serve runs a long-lived command with the log that cfg names.

@@ -32,6 +32,19 @@ type loaded struct {
 	placement             placementOptions
 }
 
+// UnreadableError is the error of Load for sources that have faults.
+type UnreadableError struct {
+	// Log is as far as it could be read, so that the faults can be logged there.
+	Log    Log
+	faults []error
+}
+
+// Error has a line for each fault.
+func (e *UnreadableError) Error() string { return errors.Join(e.faults...).Error() }
+
+// Unwrap returns the faults.
+func (e *UnreadableError) Unwrap() []error { return e.faults }
+
 // Load reads the sources. Its error joins every value that cannot be read, each with its place.
 // It uses no network and no device.
 func Load(sources Sources) (*Config, error) {
@@ -57,10 +70,10 @@ func Load(sources Sources) (*Config, error) {
 	if more := len(faults) - maxFaults; more > 0 {
 		faults = append(faults[:maxFaults], fmt.Errorf("and %d more", more))
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
-	}
 	c.derive()
+	if len(faults) > 0 {
+		return nil, &UnreadableError{Log: c.Log, faults: faults}
+	}
 	c.derivePlacement(hostname)
 	return c, nil
 }
