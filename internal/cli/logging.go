@@ -194,8 +194,23 @@ type logFile struct {
 	opened os.FileInfo
 }
 
+// openOrCreate gives a file that it makes to the directory's owner, if it may. After a rollback, Neutron's agent runs
+// as that user, and does not start unless it can append to the file.
+func openOrCreate(path string) (*os.File, error) {
+	const flags, mode = os.O_WRONLY | os.O_APPEND | os.O_CREATE, 0o640
+	file, err := os.OpenFile(path, flags|os.O_EXCL, mode) //nolint:gosec // Log collectors read by group.
+	if err != nil {
+		return os.OpenFile(path, flags, mode) //nolint:gosec // As above.
+	}
+	var dir unix.Stat_t
+	if unix.Stat(filepath.Dir(path), &dir) == nil {
+		_ = file.Chown(int(dir.Uid), int(dir.Gid)) // The daemon can log without that.
+	}
+	return file, nil
+}
+
 func (f *logFile) open() error {
-	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640) //nolint:gosec // Log collectors read by group.
+	file, err := openOrCreate(f.path)
 	if err != nil {
 		return fmt.Errorf("log file: %w", err)
 	}

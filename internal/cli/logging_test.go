@@ -132,6 +132,26 @@ func TestAnUnreadableConfigurationIsLogged(t *testing.T) {
 	}
 }
 
+// Neutron's agent runs as the directory's owner, and does not start unless it can append to the file.
+func TestANewLogFileBelongsToItsDirectorysOwner(t *testing.T) {
+	const neutron = 42435
+	dir := t.TempDir()
+	if err := os.Chown(dir, neutron, neutron); err != nil {
+		t.Skip("this needs root:", err)
+	}
+	l, file := startDaemonLog(t, saveConfig(t, dir, "a.yaml", "log_dir: "+dir)), filepath.Join(dir, "ovsagentd.log")
+	for _, when := range []string{"at the start", "after a rotation"} {
+		l.Logger.Info().Msg(when)
+		var stat syscall.Stat_t
+		if err := syscall.Stat(file, &stat); err != nil || stat.Uid != neutron || stat.Gid != neutron {
+			t.Errorf("%s it belongs to %d:%d: %v", when, stat.Uid, stat.Gid, err)
+		}
+		if err := os.Remove(file); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestLogIsJSONOffATerminal(t *testing.T) {
 	var stderr bytes.Buffer
 	log := (&app{stderr: &stderr}).logger(&config.Config{Log: config.Log{Level: zerolog.InfoLevel}})
