@@ -19,10 +19,12 @@ contents:
   - {src: dist/ovsagentd, dst: /usr/bin/ovsagentd, file_info: {mode: 0755}}
   - {src: packaging/ovsagentd.service, dst: /usr/lib/systemd/system/ovsagentd.service, file_info: {mode: 0644}}
   - {src: packaging/ovsagentd-api.service, dst: /usr/lib/systemd/system/ovsagentd-api.service, file_info: {mode: 0644}}
+  - {src: packaging/ovsagentd-pool.service, dst: /usr/lib/systemd/system/ovsagentd-pool.service, file_info: {mode: 0644}}
   - {dst: /etc/ovsagentd, type: dir, file_info: {mode: 0755}}
   # It may come to hold a password.
   - {src: packaging/ovsagentd.yaml, dst: /etc/ovsagentd/ovsagentd.yaml, type: config|noreplace, file_info: {mode: 0640}}
   - {src: packaging/api.yaml, dst: /etc/ovsagentd/api.yaml, type: config|noreplace, file_info: {mode: 0640}}
+  - {src: packaging/pool.yaml, dst: /etc/ovsagentd/pool.yaml, type: config|noreplace, file_info: {mode: 0640}}
   - {src: packaging/neutron.conf, dst: /usr/share/ovsagentd/neutron.conf, file_info: {mode: 0644}}
   - {src: dist/doc, dst: /usr/share/doc/ovsagentd, type: tree}
   - {src: LICENSE, dst: /usr/share/doc/ovsagentd/copyright, file_info: {mode: 0644}}

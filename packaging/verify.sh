@@ -24,7 +24,9 @@ have() {
 shipped=(
 	etc/ovsagentd/ovsagentd.yaml
 	etc/ovsagentd/api.yaml
+	etc/ovsagentd/pool.yaml
 	usr/bin/ovsagentd
+	usr/lib/systemd/system/ovsagentd-pool.service
 	usr/lib/systemd/system/ovsagentd-api.service
 	usr/lib/systemd/system/ovsagentd.service
 	usr/share/bash-completion/completions/ovsagentd
@@ -51,7 +53,7 @@ check_rpm() {
 	for file in "${shipped[@]}" usr/share/zsh/site-functions/_ovsagentd; do
 		grep -qx "/$file" <<<"$files" || fail "the .rpm lacks /$file"
 	done
-	[[ $("${query[@]}" --configfiles | sort | xargs) == "/etc/ovsagentd/api.yaml /etc/ovsagentd/ovsagentd.yaml" ]] ||
+	[[ $("${query[@]}" --configfiles | sort | xargs) == "/etc/ovsagentd/api.yaml /etc/ovsagentd/ovsagentd.yaml /etc/ovsagentd/pool.yaml" ]] ||
 		fail "an upgrade would overwrite the configuration"
 }
 
@@ -67,6 +69,7 @@ check_configuration() {
 	local file=$root/etc/ovsagentd/ovsagentd.yaml settings
 	"$root/usr/bin/ovsagentd" config --config-file "$file" >/dev/null
 	"$root/usr/bin/ovsagentd" config --config-file "$root/etc/ovsagentd/api.yaml" >/dev/null
+	"$root/usr/bin/ovsagentd" config --config-file "$file" --config-file "$root/etc/ovsagentd/pool.yaml" >/dev/null
 	sed -E 's/^#([a-z]|  )/\1/' "$file" >"$work/examples.yaml"
 	settings=$("$root/usr/bin/ovsagentd" config --config-file "$work/examples.yaml" 2>&1) || fail "$settings"
 	grep -q physnet1 <<<"$settings" || fail "the example settings were not read"
@@ -80,7 +83,8 @@ check_unit() {
 	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd.service" >"$unit"
 	sed "$relocate" "$root/usr/share/ovsagentd/neutron.conf" >"$unit.d/neutron.conf"
 	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd-api.service" >"$work/units/ovsagentd-api.service"
-	said=$(systemd-analyze verify "$unit" "$work/units/ovsagentd-api.service" 2>&1) || fail "$said"
+	sed "$relocate" "$root/usr/lib/systemd/system/ovsagentd-pool.service" >"$work/units/ovsagentd-pool.service"
+	said=$(systemd-analyze verify "$unit" "$work"/units/ovsagentd-{api,pool}.service 2>&1) || fail "$said"
 	! grep ovsagentd <<<"$said" || fail "systemd finds fault with the unit"
 }
 

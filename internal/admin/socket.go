@@ -25,7 +25,11 @@ func SocketPath(stateDir string) string { return filepath.Join(stateDir, socketN
 // Listen creates the status socket, which only this user and root can open, in place of any that a killed daemon left.
 // Closing the listener removes it.
 func Listen(ctx context.Context, stateDir string) (net.Listener, error) {
-	path := SocketPath(stateDir)
+	return ListenAt(ctx, SocketPath(stateDir))
+}
+
+// ListenAt is Listen for any socket of a state_path.
+func ListenAt(ctx context.Context, path string) (net.Listener, error) {
 	if err := removeStale(ctx, path); err != nil {
 		return nil, err
 	}
@@ -36,7 +40,7 @@ func Listen(ctx context.Context, stateDir string) (net.Listener, error) {
 	}}
 	l, err := unixpath.With(path, func(name string) (net.Listener, error) { return config.Listen(ctx, "unix", name) })
 	if err != nil {
-		return nil, fmt.Errorf("create the status socket: %w; set state_path to a directory that this user can write", err)
+		return nil, fmt.Errorf("create the socket: %w; set state_path to a directory that this user can write", err)
 	}
 	if u, ok := l.(*net.UnixListener); ok {
 		u.SetUnlinkOnClose(false) // The name that it was bound by may be a short one, which no longer resolves.

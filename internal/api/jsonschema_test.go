@@ -23,6 +23,8 @@ var update = flag.Bool("update", false, "rewrite docs/schema/api.v1.json from th
 
 const schemaFile = "../../docs/schema/api.v1.json"
 
+type releaseReply DeleteReply
+
 func define[T any](name string, s shape.Schema) shape.Def {
 	return shape.Def{Name: name, Type: reflect.TypeFor[T](), Schema: s}
 }
@@ -68,6 +70,14 @@ func schemaDocument() *shape.Document {
 			shape.Of[WaitReply]("wait_reply", "The ports as they were seen up.", nil).Open(),
 			shape.Of[MoveRequest]("move_request", "Begins, completes or abandons a port's migration.", nil),
 			shape.Of[MoveReply]("move_reply", "The port as it is stored.", nil).Open(),
+			define[Into]("into", shape.Enum(IntoNetns, IntoTap)),
+			define[natskv.Port]("port", shape.Schema{Ref: "resources.v1.json#/$defs/port"}),
+			shape.Of[AttachRequest]("attach_request", "Makes a port, and a namespace or a tap for it.", shape.Fields{
+				"port": {Type: "object", Description: "A port as in resources.v1.json, except that its id is optional."},
+			}),
+			shape.Of[AttachReply]("attach_reply", "The port as it is stored, once it works, and its device.", nil).Open(),
+			shape.Of[ReleaseRequest]("release_request", "Deletes an attached port, and takes its device back.", nil),
+			shape.Of[releaseReply]("release_reply", "The changes.", nil).Open(),
 			shape.Of[WatchRequest]("watch_request", "A get that is answered once its view differs from that of the cursor.", nil),
 			shape.Of[WatchReply]("watch_reply", "It has no view if nothing has changed.", nil).Open(),
 		},

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,6 +23,7 @@ import (
 )
 
 const (
+	serviceName = "ovsagentd"
 	// maxTimeout is the longest that a request may occupy an instance.
 	maxTimeout = time.Hour
 	// storeTime is what a request gets beyond its timeout, for the store to answer.
@@ -49,20 +51,23 @@ type ServiceOptions struct {
 
 // verb is one endpoint. Requests of one verb cannot crowd out those of another.
 type verb struct {
-	answer func(context.Context, []byte) ([]byte, error)
-	room   *semaphore.Weighted
-	failed atomic.Int64
+	// subject defaults to the verb's name after subjectPrefix.
+	subject string
+	answer  func(context.Context, []byte) ([]byte, error)
+	room    *semaphore.Weighted
+	failed  atomic.Int64
 }
 
 type service struct {
 	nc    *nats.Conn
 	log   zerolog.Logger
+	name  string
 	verbs map[string]*verb
 }
 
 // Serve answers requests on nc from cloud until ctx ends. Instances keep no state, and share the requests.
 func Serve(ctx context.Context, nc *nats.Conn, cloud Cloud, o ServiceOptions) error {
-	s := &service{nc: nc, log: o.Log, verbs: map[string]*verb{
+	s := &service{nc: nc, log: o.Log, name: serviceName, verbs: map[string]*verb{
 		"apply":  newVerb(cloud.Apply, func(r ApplyRequest) *Duration { return r.Timeout }),
 		"delete": newVerb(cloud.Delete, func(DeleteRequest) *Duration { return nil }),
 		"get":    newVerb(cloud.Get, func(GetRequest) *Duration { return nil }),
@@ -70,13 +75,18 @@ func Serve(ctx context.Context, nc *nats.Conn, cloud Cloud, o ServiceOptions) er
 		"wait":   newVerb(cloud.Wait, func(r WaitRequest) *Duration { return r.Timeout }),
 		"watch":  newVerb(cloud.Watch, func(r WatchRequest) *Duration { return r.Timeout }),
 	}}
+	maps.Copy(s.verbs, poolVerbs(Relay{Conn: nc, Cloud: cloud}))
+	return s.serve(ctx, o)
+}
+
+func (s *service) serve(ctx context.Context, o ServiceOptions) error {
 	working, abandon := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abandon(nil)
 	stop, err := s.subscribe(working, o.Version)
 	if err != nil {
 		return fmt.Errorf("serve the API: %w", err)
 	}
-	for ctx.Err() == nil && nc.FlushTimeout(time.Second) != nil {
+	for ctx.Err() == nil && s.nc.FlushTimeout(time.Second) != nil {
 		pause(ctx, retryPause)
 	}
 	if o.Ready != nil && ctx.Err() == nil {
@@ -88,28 +98,30 @@ func Serve(ctx context.Context, nc *nats.Conn, cloud Cloud, o ServiceOptions) er
 	for _, v := range s.verbs {
 		_ = v.room.Acquire(context.WithoutCancel(ctx), verbCapacity) // It returns when the last request has its answer.
 	}
-	_ = nc.FlushTimeout(time.Second) // A client whose answer is lost asks again.
+	_ = s.nc.FlushTimeout(time.Second) // A client whose answer is lost asks again.
 	return nil
 }
 
 func (s *service) subscribe(ctx context.Context, version string) (stop func(), err error) {
 	svc, err := micro.AddService(s.nc, micro.Config{
-		Name: "ovsagentd", Version: "1.0.0", Description: "Networks and ports on Open vSwitch hosts",
+		Name: s.name, Version: "1.0.0", Description: "Networks and ports on Open vSwitch hosts",
 		Metadata:     map[string]string{"program_version": version},
 		StatsHandler: func(e *micro.Endpoint) any { return map[string]int64{"failed": s.verbs[e.Name].failed.Load()} },
 	})
 	if err != nil {
 		return nil, err
 	}
-	// Every request arrives here too, since it is another queue group.
-	others, err := s.nc.QueueSubscribe(subjectPrefix+">", "unknown-verbs", s.refuseUnknown)
+	var others *nats.Subscription
+	if s.name == serviceName { // Every request arrives here too, since it is another queue group.
+		others, err = s.nc.QueueSubscribe(subjectPrefix+">", "unknown-verbs", s.refuseUnknown)
+	}
 	for name, v := range s.verbs {
 		handler := micro.HandlerFunc(func(r micro.Request) {
 			s.start(ctx, v, &nats.Msg{Subject: r.Subject(), Reply: r.Reply(), Header: nats.Header(r.Headers()), Data: r.Data()})
 		})
-		err = errors.Join(err, svc.AddEndpoint(name, handler, micro.WithEndpointSubject(subjectPrefix+name)))
+		err = errors.Join(err, svc.AddEndpoint(name, handler, micro.WithEndpointSubject(cmp.Or(v.subject, subjectPrefix+name))))
 	}
-	stop = func() { _, _ = svc.Stop(), others.Unsubscribe() } // They fail only if the connection is gone.
+	stop = func() { _, _ = svc.Stop(), others.Unsubscribe() } // They fail only if there is nothing to stop.
 	if err != nil {
 		stop()
 	}
@@ -187,7 +199,8 @@ func (s *service) fail(req *nats.Msg, e *Error) {
 // send publishes a reply, in parts if it must and may. It fails only for a reply that is too large.
 func (s *service) send(req *nats.Msg, header nats.Header, body []byte) error {
 	// The client chooses the reply subject, and must not be able to make this privileged user write to the store.
-	if req.Reply == "" || strings.HasPrefix(req.Reply, "$") || strings.HasPrefix(req.Reply, subjectPrefix) {
+	if req.Reply == "" || strings.HasPrefix(req.Reply, "$") || strings.HasPrefix(req.Reply, subjectPrefix) ||
+		strings.HasPrefix(req.Reply, poolPrefix) {
 		return nil
 	}
 	limit := max(int(s.nc.MaxPayload())-headerRoom, headerRoom)

@@ -56,7 +56,14 @@ func TestBadRequestsNameTheirFieldAndStoreNothing(t *testing.T) {
 	}
 	for _, c := range []struct{ verb, body, want string }{
 		{"aply", "{}", "subject: unknown verb"},
-		{"apply.more", "{}", "use one of apply, delete"},
+		{"apply.more", "{}", "use one of apply, attach, delete"},
+		{"attach", "{'port': {'network': 'n'}}", "into: is "},
+		{"attach", "{'into': 'tap'}", "port: is required"},
+		{"attach", "{'into': 'tap', 'port': {'netwrk': 'n'}}", "port.netwrk: unknown field; did you mean network?"},
+		{"attach", "{'into': 'tap', 'port': {'network': 'n', 'id': '../x'}}", "port.id: "},
+		{"attach", "{'into': 'tap', 'port': {'network': 'n', 'host': '>'}}", "port.host: "},
+		{"attach", "{'into': 'tap', 'port': {'network': 'n', 'ips': 'auto', 'admin_up': false}}", "port.admin_up: "},
+		{"release", "{}", "port: is required"},
 		{"apply", "", "resources: is required"},
 		{"apply", "resources: {}", "request: is not valid JSON at byte 1"},
 		{"apply", "{} {}", "not valid JSON"},

@@ -127,7 +127,7 @@ func (c *checker) inheritedPorts() int {
 
 func (c *checker) openPorts() (n int) {
 	for _, i := range c.db.Interfaces.Put {
-		if _, open := stored.ReadPort(i.Port); open && i.Bridge == c.cfg.OVS.IntegrationBridge && i.OFPort > 0 {
+		if _, open := stored.ReadPort(stored.PortOf(i)); open && i.Bridge == c.cfg.OVS.IntegrationBridge && i.OFPort > 0 {
 			n++
 		}
 	}

@@ -44,7 +44,7 @@ func wantReport(t *testing.T, cmd *exec.Cmd, stderr *strings.Builder) {
 	for _, check := range report.Checks {
 		shown = append(shown, check.Name)
 	}
-	if diff := cmp.Diff([]string{"host", "bind", "dhcp", "ping", "tenant", "isolation", "firewall"}, slices.Compact(shown)); diff != "" {
+	if diff := cmp.Diff([]string{"host", "bind", "dhcp", "ping", "tenant", "isolation", "firewall", "attach"}, slices.Compact(shown)); diff != "" {
 		t.Error(diff)
 	}
 	if l := report.Latency; l.Samples == 0 || l.Floor.MedianMS <= 0 || l.Installed.MedianMS <= 0 {

@@ -82,7 +82,8 @@ func (p *Planner) inherit(installed []flows.Installed) {
 	devices := h.Devices.Peek()
 	for _, name := range slices.Sorted(maps.Keys(devices)) {
 		d := devices[name]
-		segment, open := stored.ReadPort(d.Port)
+		row := stored.PortOf(d.Interface)
+		segment, open := stored.ReadPort(row)
 		switch {
 		case d.Bridge != h.Integration.Name || d.Number == 0:
 		case found.Ours && (h.Found.Owns(d) || h.Found.IsBareTrunk(d)):
@@ -90,7 +91,7 @@ func (p *Planner) inherit(installed []flows.Installed) {
 		case !found.Ours && open:
 			h.Found.Working[d.UUID] = true
 			h.Found.Open[d.Number] = []stored.Admission{{Port: pipeline.PortKey(d.PortID())}}
-			h.VLANs.Inherit(segment.Key(), uint32(d.Port.Tag))
+			h.VLANs.Inherit(segment.Key(), uint32(row.Tag))
 		}
 	}
 	for _, ports := range h.Found.Open {

@@ -23,6 +23,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
+	"github.com/ovsagentd/ovsagentd/internal/feature/warm"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -95,6 +96,7 @@ func Register(h *wish.Host, o Options) Set {
 	s.FDB = fdb.Register(h, o.FDB)
 	s.Migration = migration.Register(h)
 	doubt.Register(h, o.Doubt)
+	warm.Register(h)
 	hold.Register(h)
 	h.Integration.Layout.CloseHooks()
 	return s

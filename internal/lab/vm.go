@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
@@ -83,6 +85,26 @@ func (l *Lab) newVM(c VMConfig) (*VM, error) {
 		vm.MAC[0] = 2
 	}
 	return vm, nil
+}
+
+// AdoptVM makes a VM of a namespace under /run/netns that another program has made, and has given eth0 and the settings of c.
+func (h *Host) AdoptVM(path string, c VMConfig) (*VM, error) {
+	handle, err := netns.GetFromPath(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	h.lab.onClose(handle.Close)
+	vm := &VM{
+		Namespace: &Namespace{Name: c.Name, Netns: filepath.Base(path), lab: h.lab, handle: handle},
+		Host:      h, Port: cmp.Or(c.Port, c.Name), Device: c.Device, MAC: c.MAC, config: c, addrs: c.Addrs, servers: map[endpoint]bool{},
+	}
+	return vm, vm.Do(func() error {
+		link, err := netlink.LinkByName(nic)
+		if err == nil {
+			vm.ifindex = link.Attrs().Index
+		}
+		return err
+	})
 }
 
 func (vm *VM) cable(wire netlink.Link) veth {

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	netnsDir = "/run/netns"
+	// NetnsDir has the namespaces that `ip netns` knows.
+	NetnsDir = "/run/netns"
 	// ownAlias on its loopback device marks a namespace that Netns created.
 	ownAlias = "ovsagentd-plug-v1"
 )
@@ -81,13 +82,18 @@ func openNetns(name string, steps *undo) (netns.NsHandle, error) {
 		if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
 			return 0, errors.New("give a name without slashes, or an absolute path such as /proc/PID/ns/net")
 		}
-		path = filepath.Join(netnsDir, name)
+		path = filepath.Join(NetnsDir, name)
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			if err := createNetns(name, steps); err != nil {
 				return 0, fmt.Errorf("create it: %w", err)
 			}
 		}
 	}
+	return OpenNetns(path)
+}
+
+// OpenNetns opens a network namespace other than the host's.
+func OpenNetns(path string) (netns.NsHandle, error) {
 	// Without O_NONBLOCK, the path of a FIFO would hang.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -109,7 +115,7 @@ func openNetns(name string, steps *undo) (netns.NsHandle, error) {
 }
 
 func createNetns(name string, steps *undo) error {
-	if err := shareNetnsDir(); err != nil {
+	if err := ShareNetnsDir(); err != nil {
 		return err
 	}
 	return netif.Visit(func() error {
@@ -126,24 +132,24 @@ func createNetns(name string, steps *undo) error {
 	})
 }
 
-// shareNetnsDir makes the directory a shared mount, as `ip netns add` does. If that command did it later, it would
+// ShareNetnsDir makes the directory a shared mount, as `ip netns add` does. If that command did it later, it would
 // bury our namespaces under a second mount, and they could no longer be deleted.
-func shareNetnsDir() error {
-	if err := os.MkdirAll(netnsDir, 0o755); err != nil {
+func ShareNetnsDir() error {
+	if err := os.MkdirAll(NetnsDir, 0o755); err != nil {
 		return err
 	}
-	share := func() error { return unix.Mount("", netnsDir, "", unix.MS_SHARED|unix.MS_REC, "") }
+	share := func() error { return unix.Mount("", NetnsDir, "", unix.MS_SHARED|unix.MS_REC, "") }
 	if err := share(); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
-	return errors.Join(unix.Mount(netnsDir, netnsDir, "", unix.MS_BIND|unix.MS_REC, ""), share())
+	return errors.Join(unix.Mount(NetnsDir, NetnsDir, "", unix.MS_BIND|unix.MS_REC, ""), share())
 }
 
 // guestIsGone reports whether the namespace of that name or path no longer holds the peer of the host's device. The
 // kernel removes a dead namespace's devices only later, so the host's end may still be there.
 func guestIsGone(name, device string) bool {
 	if !filepath.IsAbs(name) {
-		name = filepath.Join(netnsDir, name)
+		name = filepath.Join(NetnsDir, name)
 	}
 	ns, err := openNetns(name, nil)
 	if err != nil {

@@ -90,6 +90,14 @@ func NICOf(port natskv.Port, network natskv.Network) NIC {
 
 // configure brings a device of the calling thread's namespace to the NIC's settings.
 func (n NIC) configure(link netlink.Link) error {
+	if err := n.Prepare(link); err != nil {
+		return err
+	}
+	return n.Start(link)
+}
+
+// Prepare gives a device of the calling thread's namespace the settings that it can have while it is down.
+func (n NIC) Prepare(link netlink.Link) error {
 	if !slices.Equal(link.Attrs().HardwareAddr, n.MAC[:]) {
 		if err := netlink.LinkSetHardwareAddr(link, n.MAC[:]); err != nil {
 			return fmt.Errorf("set the MAC %s: %w", n.MAC, err)
@@ -101,11 +109,13 @@ func (n NIC) configure(link netlink.Link) error {
 	// The link-local address follows from the port's MAC, so it needs no probe, any more than the port's other addresses.
 	// Without IPv6, or with a read-only /proc, there is nothing to set.
 	_ = netif.Sysctl("ipv6/conf/"+link.Attrs().Name+"/accept_dad", "0")
+	return n.setAddrs(link)
+}
+
+// Start sets a prepared device up, and adds its routes.
+func (n NIC) Start(link netlink.Link) error {
 	if err := netlink.LinkSetUp(link); err != nil {
 		return fmt.Errorf("set it up: %w", err)
-	}
-	if err := n.setAddrs(link); err != nil {
-		return err
 	}
 	routes := slices.Clone(n.Routes)
 	for _, gateway := range n.Gateways {

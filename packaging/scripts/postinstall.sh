@@ -5,4 +5,4 @@ set -e
 
 [ -d /run/systemd/system ] || exit 0
 systemctl daemon-reload || true
-systemctl --no-block try-restart ovsagentd.service ovsagentd-api.service || true
+systemctl --no-block try-restart ovsagentd.service ovsagentd-api.service ovsagentd-pool.service || true

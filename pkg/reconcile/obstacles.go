@@ -26,7 +26,7 @@ func (c Config) obstacles(db monitor.Update) []error {
 	features := c.features()
 	working, reasons := 0, map[string]struct{}{}
 	for _, i := range db.Interfaces.Put {
-		key, bound := stored.ReadPort(i.Port)
+		key, bound := stored.ReadPort(stored.PortOf(i))
 		if i.Bridge != c.IntegrationBridge || i.OFPort <= 0 || !bound && i.ExternalIDs[stored.InstalledKey] == "" {
 			continue
 		}

@@ -196,3 +196,20 @@ func (h *Host) WaitInstalled(vm *lab.VM, want bool) {
 		return nil
 	})
 }
+
+// StartPool starts `ovsagentd pool` with any further arguments, and waits until it is full. When the test ends, a pool
+// that has crashed or will not stop cleanly fails it.
+func (h *Host) StartPool(args ...string) *lab.Process {
+	t := h.cloud.t
+	t.Helper()
+	p := labtest.Get(h.Host.StartPool(args...))(t)
+	t.Cleanup(func() {
+		if p.Running() {
+			if err := p.Stop(); err != nil {
+				t.Errorf("the pool of %s, on SIGTERM: %v", h.Name, err)
+			}
+		}
+		h.checkForCrash("the pool", p.Log())
+	})
+	return p
+}

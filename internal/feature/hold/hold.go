@@ -132,7 +132,7 @@ func (f *feature) reconcilePlug(v *wish.View, p plug, last plugState) plugState 
 	for _, b := range f.Bridges() {
 		b.Retain(v, wish.SegmentSubject(p.VLAN))
 	}
-	if segment, open := stored.ReadPort(f.Devices.At(v, p.device).Port); open && f.VLANs.IsInherited(segment.Key()) {
+	if segment, open := stored.ReadPort(stored.PortOf(f.Devices.At(v, p.device).Interface)); open && f.VLANs.IsInherited(segment.Key()) {
 		f.Claims.Offer(v, segment.Segment, wish.Claim{Network: segment.Network, Inherited: true})
 	}
 	return retained

@@ -86,7 +86,7 @@ func (f *Feature) reconcileDevice(v *wish.View, d wish.Device) {
 	switch {
 	case taken:
 	case d.PortID() == "":
-		if _, open := stored.ReadPort(d.Port); onIntegration && (open || d.ExternalIDs[stored.InstalledKey] != "") {
+		if _, open := stored.ReadPort(stored.PortOf(d.Interface)); onIntegration && (open || d.ExternalIDs[stored.InstalledKey] != "") {
 			f.markClosed(v, d) // It used to be a port.
 		}
 	case onIntegration || f.isAncillary(v, d.Bridge):

@@ -33,6 +33,7 @@ func (f *Feature) markInstalled(v *wish.View, d wish.Device, value string) {
 
 func (f *Feature) markClosed(v *wish.View, d wish.Device) {
 	f.markInstalled(v, d, "")
+	f.recordSegment(v, d, wish.Segment{})
 	if d.Port.Tag != stored.DeadVLAN {
 		f.writeTag(v, ovsdb.Update(ovsdb.PortTable, d.Port.UUID, ovsdb.Row{"tag": stored.DeadVLAN}))
 	}
@@ -44,6 +45,10 @@ func (f *Feature) markOpen(v *wish.View, p wish.Port, d wish.Device, state wish.
 	} else if !state.IsWaiting() {
 		f.markInstalled(v, d, "")
 	}
+	f.recordSegment(v, d, p.Segment)
+	if stored.IsPooled(d.Interface) && !f.Snooping {
+		return
+	}
 	if tag := int(p.Segment.VLAN); !d.HasTag(tag) {
 		f.writeTag(v, ovsdb.Update(ovsdb.PortTable, d.Port.UUID,
 			ovsdb.Row{"tag": tag, "trunks": ovsdb.Set[int](), "vlan_mode": ovsdb.Set[string]()}))
@@ -51,6 +56,13 @@ func (f *Feature) markOpen(v *wish.View, p wish.Port, d wish.Device, state wish.
 	f.writeTag(v, ovsdb.Merge(ovsdb.PortTable, d.Port.UUID, "other_config", d.Port.OtherConfig, p.Segment.PortConfig(p.Segment.VLAN))...)
 	f.Integration.WriteLazily(v, ovsdb.Merge(ovsdb.InterfaceTable, d.UUID, "other_config", d.OtherConfig,
 		map[string]string{"tx-steering": p.Record.TxSteering})...)
+}
+
+// recordSegment stands in for the tag on a pool's device, whose port must open without ovs-vswitchd reconfiguring.
+func (f *Feature) recordSegment(v *wish.View, d wish.Device, s wish.Segment) {
+	if stored.IsPooled(d.Interface) {
+		f.Integration.Write(v, ovsdb.Merge(ovsdb.InterfaceTable, d.UUID, "external_ids", d.ExternalIDs, s.PooledConfig(s.VLAN))...)
+	}
 }
 
 // writeTag is lazy unless IGMP snooping is on.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
@@ -42,6 +43,8 @@ type Host struct {
 
 	cloud    *Cloud
 	launched time.Time
+	// pools counts the calls of StartPool.
+	pools int
 }
 
 // AddHost makes a host and writes its configuration. Its agent is not started.
@@ -132,6 +135,22 @@ func (h *Host) AwaitReady(ctx context.Context) error {
 		})
 		if err != nil {
 			return fmt.Errorf("the agent of %s is not ready: %w", h.Name, err)
+		}
+		return nil
+	})
+}
+
+// StartPool starts `ovsagentd pool` with any further arguments, and waits until it is full and answers.
+func (h *Host) StartPool(args ...string) (*lab.Process, error) {
+	// Under another name, it has a log of its own.
+	p, err := h.Start("env", append([]string{h.Binary}, h.Args(append([]string{"pool"}, args...)...)...)...)
+	if err != nil {
+		return nil, err
+	}
+	h.pools++
+	return p, p.Await(func() error {
+		if strings.Count(p.Log(), "the pool is ready") < h.pools {
+			return fmt.Errorf("the pool of %s is not ready", h.Name)
 		}
 		return nil
 	})

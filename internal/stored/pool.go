@@ -1,0 +1,51 @@
+package stored
+
+import (
+	"strconv"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/pkg/monitor"
+)
+
+// The keys of an Interface's external_ids by which the pool and the agent work together.
+const (
+	// PoolKey marks a device of the pool, and says of which kind it is.
+	PoolKey = "ovsagentd-pool-v1"
+	// CloseKey asks whether a device without an iface-id is closed. Once the switch has acknowledged that, the agent
+	// copies its value to ClosedKey. The absence of InstalledKey would prove nothing, since that follows the flows.
+	CloseKey  = "ovsagentd-close"
+	ClosedKey = "ovsagentd-closed"
+)
+
+// segmentPrefix precedes the keys of PortConfig in the external_ids of a pool's device.
+const segmentPrefix = "ovsagentd-segment-"
+
+// IsPooled reports whether a device belongs to the pool.
+func IsPooled(i monitor.Interface) bool { return i.ExternalIDs[PoolKey] != "" }
+
+// PooledConfig returns PortConfig as external_ids, or for a VLAN of zero their removal. Unlike a change of the Port
+// row, writing those does not make ovs-vswitchd reconfigure.
+func (s SegmentKey) PooledConfig(vlan pipeline.VLAN) map[string]string {
+	ids := map[string]string{}
+	for key, value := range s.PortConfig(vlan) {
+		if vlan == 0 {
+			value = ""
+		}
+		ids[segmentPrefix+key] = value
+	}
+	return ids
+}
+
+// PortOf returns a device's Port row, with what PooledConfig has recorded in its place.
+func PortOf(i monitor.Interface) monitor.Port {
+	p := i.Port
+	if i.ExternalIDs[segmentPrefix+networkKey] == "" {
+		return p
+	}
+	p.OtherConfig = map[string]string{}
+	for _, key := range []string{networkKey, typeKey, physicalKey, segmentKey, tagKey} {
+		p.OtherConfig[key] = i.ExternalIDs[segmentPrefix+key]
+	}
+	p.Tag, _ = strconv.Atoi(p.OtherConfig[tagKey]) // Zero is no open port's.
+	return p
+}

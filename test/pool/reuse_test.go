@@ -1,0 +1,241 @@
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ovsagentd/ovsagentd/internal/lab"
+	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
+	"github.com/ovsagentd/ovsagentd/pkg/attach"
+	"github.com/ovsagentd/ovsagentd/pkg/monitor"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
+)
+
+// attachOn attaches ports until one has that device.
+func (s *site) attachOn(device string, port natskv.Port) *lab.VM {
+	s.t.Helper()
+	s.waitRow(device, "warm", isWarm)
+	for range 40 {
+		if vm := s.attach(port); vm.Device == device {
+			return vm
+		}
+	}
+	s.t.Fatalf("%s was not given out again", device)
+	return nil
+}
+
+func TestARecycledDeviceShowsNothingOfItsLastUser(t *testing.T) {
+	s := newSite(t, 1)
+	s.h.StartPool("--namespaces=2")
+	first := s.attach(web("first"))
+	labtest.WantReach(t, first, lab.TCP(s.peer, 80))
+	labtest.Get(first.Exec("sh", "-ec", `ip addr add 192.0.2.9/24 dev eth0; ip route add 198.51.100.0/24 dev eth0; ip rule add to 192.0.2.1 prohibit
+		echo 7 > /proc/sys/net/ipv4/ip_default_ttl; tc qdisc add dev eth0 ingress; ip link set eth0 promisc on`))(t)
+	lingering := labtest.Get(first.Start("sleep", "600"))(t)
+	labtest.Repeat(t, s.peer, labtest.Shout(s.peer, "of front"))
+	s.release("first")
+
+	// Without port security, nothing but the switch's flows keeps the other network's frames away.
+	second := s.attachOn(first.Device, natskv.Port{Network: "other", PortSecurity: new(false)})
+	heard := labtest.Listen(t, second, "of front")
+	shown := labtest.Get(second.Exec("sh", "-ec", `ip addr; ip route; ip rule; ip neigh; tc qdisc; ss -tan
+		echo ttl $(cat /proc/sys/net/ipv4/ip_default_ttl); readlink /proc/self/ns/net`))(t)
+	old := labtest.Get(second.Exec("readlink", fmt.Sprintf("/proc/%d/ns/net", lingering.PID())))(t)
+	for _, trace := range []string{"192.0.2", "198.51.100", "ttl 7", "ingress", "PROMISC", "fd00:1::", ":80", first.MAC.String(), s.peer.MAC.String(), old} {
+		if strings.Contains(shown, trace) {
+			t.Errorf("the next user sees %q:\n%s", trace, shown)
+		}
+	}
+	if devices := labtest.Get(second.Exec("cat", fmt.Sprintf("/proc/%d/net/dev", lingering.PID())))(t); strings.Contains(devices, "eth0") {
+		t.Errorf("the last user still has its device:\n%s", devices)
+	}
+	neighbour := s.attach(natskv.Port{Network: "other", PortSecurity: new(false)})
+	labtest.WantReach(t, second, lab.Ping(neighbour))
+	labtest.WantBlocked(t, s.peer, lab.Ping(second).At(first.IPv6()))
+	labtest.WantSilence(t, "the next user hears the last one's network", heard)
+}
+
+func TestADeviceThatItsUserHasHiddenIsDiscarded(t *testing.T) {
+	s := newSite(t, 1)
+	s.h.StartPool("--namespaces=1")
+	vm := s.attach(web("hider"))
+	elsewhere := labtest.Get(s.Lab.AddNamespace("elsewhere"))(t)
+	labtest.Get(vm.Exec("ip", "link", "set", "eth0", "netns", elsewhere.Netns))(t)
+	s.release("hider")
+	labtest.Eventually(t, func() error {
+		if isWarm(s.rows()[vm.Device]) {
+			t.Fatal("the device is warm, and its last user still has it")
+		}
+		if _, err := elsewhere.Exec("ip", "link", "show", "eth0"); err == nil {
+			return errors.New("the last user still has the device")
+		}
+		return nil
+	})
+	s.waitOnly()
+}
+
+func TestAReusedAddressStartsAfresh(t *testing.T) {
+	s := newSite(t, 1)
+	s.h.StartPool("--namespaces=4")
+	first := labtest.Get(s.client.Namespace(t.Context(), web("first")))(t)
+	old := s.adopt(s.h, first.Port, first.Netns)
+	labtest.WantReach(t, s.peer, lab.TCP(old, 80), lab.TCP(old, 80).V6())
+	stream := labtest.Get(s.peer.Stream(lab.UDP(old, 5000), labtest.Pace))(t)
+	defer stream.Stop()
+	labtest.Must(t, stream.Await(3, lab.Patience))
+	// The peer must learn the new MAC by being told, and not by asking.
+	labtest.Get(s.peer.Exec("sh", "-ec", `for f in ipv4 ipv6; do cd /proc/sys/net/$f/neigh/eth0
+		echo 600 > delay_first_probe_time; echo 0 > locktime || true; done`))(t)
+	s.release("first")
+
+	heir := s.attach(natskv.Port{Network: "front", IPs: first.Port.IPs})
+	const udp = 17
+	datagrams := labtest.Get(heir.Capture(func(f lab.Frame) bool { return f.EtherType() == 0x800 && f.Payload()[9] == udp }))(t)
+	labtest.Must(t, lab.Until(10*time.Second, func() error {
+		for _, ip := range first.Port.IPs {
+			if entry, err := s.peer.Exec("ip", "neigh", "show", ip.String()); !strings.Contains(entry, heir.MAC.String()) {
+				return fmt.Errorf("the peer has %q for %s: %w", entry, ip, err)
+			}
+		}
+		return nil
+	}))
+	labtest.WantBlocked(t, s.peer, lab.Ping(heir))
+	labtest.WantSilence(t, "the old stream reaches a port without rules", datagrams)
+}
+
+func TestAStoppedAgentLeavesNoDeviceWithItsLastUsersFlows(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=2", "--open-taps=1")
+	vm, stays := s.attach(web("first")), s.attach(web("stays"))
+	tap := labtest.Get(s.client.OpenTap(t.Context(), web("tap")))(t)
+	defer tap.File.Close()
+	s.h.KillAgent()
+	s.release("first")
+	s.release("tap")
+	if err := s.askARP(tap.File, tap.Port, vnetHeader); err == nil {
+		t.Error("the released tap can still send, and its flows are still there")
+	}
+
+	// Neither time nor a restart of the pool may stand in for the agent's word.
+	labtest.Must(t, pool.Stop())
+	s.h.StartPool("--namespaces=2")
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	defer cancel()
+	if r := s.h.Try("attach", "--network=other", "--netns", "--timeout=2500ms"); r.Status != 1 || !strings.Contains(r.Stderr, "did not open in time") {
+		t.Errorf("an attach without an agent: %+v", r)
+	}
+	for _, device := range []string{vm.Device, tap.Device} {
+		if row := s.rows()[device]; row.UUID == "" || isWarm(row) {
+			t.Errorf("%s was given up while the switch has its flows: %+v", device, row)
+		}
+	}
+	labtest.WantReach(t, stays, lab.Ping(s.peer))
+
+	s.h.StartAgent()
+	s.waitRow(vm.Device, "warm", isWarm)
+	for _, flow := range labtest.Get(s.h.Flows(lab.IntegrationBridge))(t) {
+		if strings.Contains(flow, vm.Device) || strings.Contains(flow, vm.MAC.String()) {
+			t.Errorf("a warm device has the flow %s", flow)
+		}
+	}
+	labtest.WantReach(t, stays, lab.Ping(s.peer))
+	labtest.Get(s.client.Namespace(ctx, web("later")))(t)
+	s.waitOnly("later", "stays")
+}
+
+func TestACrashLeaksNothing(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=4")
+	stays := s.attach(web("stays"))
+	stream := labtest.Get(stays.Stream(lab.UDP(s.peer, 5000), labtest.Pace))(t)
+	labtest.Must(t, stream.Await(1, lab.Patience))
+
+	// With the agent stalled, an attach has done all but answer.
+	stuck := func(ctx context.Context, id string) <-chan error {
+		result := make(chan error, 1)
+		go func() { _, err := s.client.Namespace(ctx, web(id)); result <- err }()
+		labtest.Eventually(t, func() error {
+			for _, row := range s.rows() {
+				if row.ExternalIDs["iface-id"] == id {
+					return nil
+				}
+			}
+			return errors.New("no device is claimed")
+		})
+		return result
+	}
+	labtest.Must(t, s.h.Agent.Signal(syscall.SIGSTOP))
+	ctx, hangUp := context.WithCancel(t.Context())
+	impatient := stuck(ctx, "impatient")
+	hangUp()
+	crashed := stuck(t.Context(), "crashed")
+	pool.Kill()
+	if <-impatient == nil || <-crashed == nil {
+		t.Fatal("an attach succeeded without the agent")
+	}
+	labtest.Must(t, s.h.Agent.Signal(syscall.SIGCONT))
+	pool = s.h.StartPool("--namespaces=4")
+	s.waitOnly("stays")
+
+	// Kill it at various points of attaches and releases. A caller without an answer releases what it asked for.
+	for round := range 6 {
+		id, done := fmt.Sprint("p", round), make(chan struct{})
+		go func() {
+			defer close(done)
+			for range 1000 {
+				if _, err := s.client.Namespace(t.Context(), web(id)); err != nil || s.client.Release(t.Context(), id) != nil {
+					return
+				}
+			}
+		}()
+		time.Sleep(time.Duration(2+round*round*3) * time.Millisecond)
+		pool.Kill()
+		<-done
+		pool = s.h.StartPool("--namespaces=4")
+		s.release(id)
+	}
+	s.waitOnly("stays")
+	if again := s.attach(web("stays")); again.Netns != stays.Netns {
+		t.Errorf("after the restarts, a repeat got %s and not %s", again.Netns, stays.Netns)
+	}
+	if counts := stream.Stop(); counts.Lost() > 0 {
+		t.Errorf("an attached port lost traffic: %v", counts)
+	}
+}
+
+func TestPortsThatLostTheirDeviceOrTheirRecordAreReleased(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=4")
+	rebooted, unwritten, deleted, stays := s.attach(web("rebooted")), s.attach(web("unwritten")), s.attach(web("deleted")), s.attach(web("stays"))
+	outage := s.attach(web("outage"))
+
+	s.StopNATS()
+	err := s.client.Release(t.Context(), "outage")
+	if e, ok := errors.AsType[*attach.Error](err); !ok || e.Code != "unavailable" {
+		t.Errorf("a release without NATS: %v", err)
+	}
+	labtest.WantBlocked(t, s.peer, lab.Ping(outage))
+	pool.Kill()
+	s.StartNATS()
+
+	labtest.Get(s.h.Exec("ip", "link", "del", rebooted.Device))(t)
+	labtest.Get(s.h.Vsctl("del-port", unwritten.Device))(t)
+	s.Delete(natskv.KindPort, "deleted")
+	s.waitRow(deleted.Device, "closed", func(i monitor.Interface) bool { return i.ExternalIDs["ovsagentd-installed"] == "" })
+	s.h.StartPool("--namespaces=4")
+	s.waitOnly("stays")
+
+	// The switch has no tag to tell it the port's network, and needs none.
+	s.h.StopAgent()
+	labtest.Must(t, s.h.StartVswitchd())
+	s.h.StartAgent()
+	labtest.WantReach(t, stays, lab.Ping(s.peer))
+	labtest.Must(t, s.h.StartOVSDB())
+	labtest.Eventually(t, func() error { _, err := s.client.Namespace(t.Context(), web("later")); return err })
+	s.waitOnly("later", "stays")
+}
