@@ -21,8 +21,9 @@ const (
 // agentBed is ovsagentd on NATS.
 type agentBed struct {
 	*bed
-	cloud    *cloud.Cloud
-	stateDir string
+	cloud     *cloud.Cloud
+	cloudHost *cloud.Host
+	stateDir  string
 }
 
 // startAgent stores the resources and starts an agent, whose defaults config may override.
@@ -48,7 +49,7 @@ func startAgent(t *step, resources natskv.Resources, config string) agentBed {
 	labtest.Must(t, h.AwaitReady(t.Context()))
 	profile(t, h.MetricsURL)
 	b := &bed{plugger: newPlugger(h.Host), subject: ovsagentd, host: h.Host, agent: h.Agent, marker: agentMarker, deferred: t.rest}
-	return agentBed{b, c, h.StateDir}
+	return agentBed{b, c, h, h.StateDir}
 }
 
 // resourcesOf binds the ports to this host, in a group like Neutron's default: all egress, and ingress from itself.

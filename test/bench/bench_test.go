@@ -23,10 +23,10 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	// Under this name the test binary is the agent.
 	binary := filepath.Join(dir, "ovsagentd")
 	labtest.Must(t, os.Symlink(labtest.Get(os.Executable())(t), binary))
-	for _, sections := range []string{"plug,first-frame,memory,burst", "firewall,neighbour,throughput,guard,writers"} {
+	for _, sections := range []string{"plug,first-frame,memory,burst,attach", "firewall,neighbour,throughput,guard,writers"} {
 		o := labtest.Get(parseOptions(append(strings.Fields(`-subjects ovsagentd -n 1 -slow-n 1 -rest 0 -idle 50ms -declared 8
 			-plug-ports 0 -frame-ports 2 -memory-ports 2 -burst-ports 3 -flow-ports 2 -local-ports 2 -remote-members 4
-			-neighbour-flows 50 -applies 8 -flood-frames 200 -iperf-seconds 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
+			-neighbour-flows 50 -applies 8 -attach-ports 2 -attach-burst 3 -flood-frames 200 -iperf-seconds 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
 		if err := run(o, io.Discard, t.Output()); err != nil {
 			log, _ := os.ReadFile(filepath.Join(dir, logFile))
 			t.Fatalf("%v\n%s", err, log)
@@ -37,13 +37,14 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	var got []string
 	for _, s := range r.Series {
 		got = append(got, string(s.Measure)+" "+string(s.Subject))
-		mayBeZero := slices.Contains([]measureID{idleCPU, neighbourClose, neighbourLoss}, s.Measure) || s.Measure == floodCPU && s.Subject == ovsagentd
+		mayBeZero := slices.Contains([]measureID{idleCPU, neighbourClose, neighbourLoss, attachReconfigurations}, s.Measure) || s.Measure == floodCPU && s.Subject == ovsagentd
 		if s.Median <= 0 && !mayBeZero {
 			t.Errorf("%s of %s is %v", s.Measure, s.Subject, s)
 		}
 	}
 	want := []string{
 		"plug floor", "plug ovsagentd", "first-frame floor", "first-frame ovsagentd", "burst floor", "burst ovsagentd",
+		"attach empty-pool", "attach ovsagentd", "attach-rate ovsagentd", "attach-p99 ovsagentd", "attach-reconfigurations ovsagentd",
 		"rss ovsagentd", "peak-rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd",
 		"rule ovsagentd", "member ovsagentd", "apply ovsagentd",
 		"apply-rate one-writer", "apply-rate ovsagentd", "allocate-rate one-writer", "allocate-rate ovsagentd",

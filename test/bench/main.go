@@ -104,6 +104,7 @@ func (b *bench) measure() {
 	}{
 		{"ladder", b.wants(plugSection, frameSection, memorySection), subjects, climb},
 		{"burst", b.wants(burstSection), subjects, bursts},
+		{"attach", b.wants(attachSection), subjects, attaches},
 		{"flows", b.wants(firewallSection), b.among(ovsagentd), flowCount},
 		{"firewall", b.wants(firewallSection), b.among(ovsagentd), firewallChanges},
 		{"neighbour", b.wants(neighbourSection), b.among(ovsagentd), besideNeighbour},

@@ -21,50 +21,61 @@ const (
 	unguarded subject = "unguarded"
 	// oneWriter is ovsagentd with a single publisher.
 	oneWriter subject = "one-writer"
+	// emptyPool is ovsagentd with no warm device, so that an attach makes and plugs one.
+	emptyPool subject = "empty-pool"
+	// warmOVN is OVN with a device that is on the bridge already.
+	warmOVN subject = "ovn-warm"
 )
 
-func subjects() []subject { return []subject{ovsagentd, floor, ovn, python, unguarded, oneWriter} }
+func subjects() []subject {
+	return []subject{ovsagentd, floor, ovn, python, unguarded, oneWriter, warmOVN, emptyPool}
+}
 
 func (s subject) title() string {
 	return map[subject]string{
 		ovsagentd: "ovsagentd", floor: "floor", ovn: "OVN", python: "Python agent", unguarded: "guard off", oneWriter: "one writer",
+		emptyPool: "empty pool", warmOVN: "OVN on a warm device",
 	}[s]
 }
 
 type measureID string
 
 const (
-	plugTime         measureID = "plug"
-	frameTime        measureID = "first-frame"
-	burstTime        measureID = "burst"
-	residentMemory   measureID = "rss"
-	peakMemory       measureID = "peak-rss"
-	idleCPU          measureID = "idle-cpu"
-	flowTotal        measureID = "flows"
-	ruleTime         measureID = "rule"
-	memberTime       measureID = "member"
-	applyTime        measureID = "apply"
-	applyRate        measureID = "apply-rate"
-	allocateRate     measureID = "allocate-rate"
-	neighbourPlug    measureID = "neighbour-plug"
-	neighbourClose   measureID = "neighbour-close"
-	neighbourLoss    measureID = "neighbour-loss"
-	neighbourWrite   measureID = "neighbour-write"
-	tcpRate          measureID = "tcp"
-	datapathFlows    measureID = "datapath-flows"
-	floodCPU         measureID = "flood-cpu"
-	neutronPing      measureID = "neutron-ping"
-	neutronActive    measureID = "neutron-active"
-	neutronServer    measureID = "neutron-server-cpu"
-	neutronRule      measureID = "neutron-rule"
-	neutronRuleByAPI measureID = "neutron-rule-from-request"
-	neutronRestart   measureID = "neutron-restart"
-	neutronRSS       measureID = "neutron-rss"
-	neutronPSS       measureID = "neutron-pss"
-	neutronIdleCPU   measureID = "neutron-idle-cpu"
-	neutronFlows     measureID = "neutron-flows"
-	neutronTCPRate   measureID = "neutron-tcp"
-	neutronDatapath  measureID = "neutron-datapath-flows"
+	plugTime               measureID = "plug"
+	frameTime              measureID = "first-frame"
+	burstTime              measureID = "burst"
+	attachTime             measureID = "attach"
+	attachRate             measureID = "attach-rate"
+	attachTail             measureID = "attach-p99"
+	attachReconfigurations measureID = "attach-reconfigurations"
+	residentMemory         measureID = "rss"
+	peakMemory             measureID = "peak-rss"
+	idleCPU                measureID = "idle-cpu"
+	flowTotal              measureID = "flows"
+	ruleTime               measureID = "rule"
+	memberTime             measureID = "member"
+	applyTime              measureID = "apply"
+	applyRate              measureID = "apply-rate"
+	allocateRate           measureID = "allocate-rate"
+	neighbourPlug          measureID = "neighbour-plug"
+	neighbourClose         measureID = "neighbour-close"
+	neighbourLoss          measureID = "neighbour-loss"
+	neighbourWrite         measureID = "neighbour-write"
+	tcpRate                measureID = "tcp"
+	datapathFlows          measureID = "datapath-flows"
+	floodCPU               measureID = "flood-cpu"
+	neutronPing            measureID = "neutron-ping"
+	neutronActive          measureID = "neutron-active"
+	neutronServer          measureID = "neutron-server-cpu"
+	neutronRule            measureID = "neutron-rule"
+	neutronRuleByAPI       measureID = "neutron-rule-from-request"
+	neutronRestart         measureID = "neutron-restart"
+	neutronRSS             measureID = "neutron-rss"
+	neutronPSS             measureID = "neutron-pss"
+	neutronIdleCPU         measureID = "neutron-idle-cpu"
+	neutronFlows           measureID = "neutron-flows"
+	neutronTCPRate         measureID = "neutron-tcp"
+	neutronDatapath        measureID = "neutron-datapath-flows"
 )
 
 // measure is a kind of row in the table.
@@ -88,6 +99,14 @@ func measures() []measure {
 		}},
 		{frameTime, "Plug to first forwarded frame, # ports present", "ms", true, []target{{bound: atMost, limit: 1.3, peer: floor}}},
 		{burstTime, "Burst of # ports, to the last marker", "ms", true, []target{{bound: better, limit: 3, peer: ovn}}},
+		{attachTime, "New port, request to first frame, # ports present", "ms", false, []target{
+			{bound: better, limit: 8, peer: ovn, below: 1000},
+			{bound: better, limit: 10, peer: ovn, from: 1000},
+			{bound: better, limit: 10, peer: emptyPool, from: 1000},
+		}},
+		{attachRate, "# new ports, by 8 clients at once", "a second", false, []target{{bound: atLeast, limit: 10, peer: ovn}}},
+		{attachTail, "The 99th percentile of those #", "ms", false, nil},
+		{attachReconfigurations, "Reconfigurations for an attach and its release, # ports present", "count", false, []target{{bound: atMost, limit: 0}}},
 		{residentMemory, "Resident memory, # ports", "MB", false, []target{{bound: atMost, limit: 1, peer: ovn}}},
 		{peakMemory, "Peak resident memory on the way to # ports", "MB", false, nil},
 		{idleCPU, "Idle CPU, # ports", "% of a core", false, idle},

@@ -20,6 +20,7 @@ const (
 	plugSection       section = "plug"
 	frameSection      section = "first-frame"
 	burstSection      section = "burst"
+	attachSection     section = "attach"
 	firewallSection   section = "firewall"
 	neighbourSection  section = "neighbour"
 	writersSection    section = "writers"
@@ -45,7 +46,8 @@ type options struct {
 	declared, flowPorts, localPorts, remoteMembers int
 	neutronPorts, neutronMemoryPorts, rpcWorkers   int
 	floodFrames, iperfSeconds, neighbourFlows      int
-	applies                                        int
+	applies, attachBurst                           int
+	attachSizes                                    []int
 	idleWindow, rest                               time.Duration
 }
 
@@ -53,10 +55,11 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	o := options{
 		sections: []section{
 			plugSection, frameSection, burstSection, firewallSection, neighbourSection, neutronSection, memorySection,
-			throughputSection, guardSection, writersSection,
+			throughputSection, guardSection, writersSection, attachSection,
 		},
 		subjects:  []subject{ovsagentd, ovn, python},
 		plugSizes: []int{0, 100, 500, 1000}, frameSizes: []int{100, 500}, burstSizes: []int{100, 500}, memorySizes: []int{300, 500},
+		attachSizes: []int{100, 1000},
 	}
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
 	f.SetOutput(help)
@@ -69,6 +72,8 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	sizes(f, &o.frameSizes, "frame-ports", 1, "ports present at a first frame")
 	sizes(f, &o.burstSizes, "burst-ports", 1, "ports in a burst")
 	sizes(f, &o.memorySizes, "memory-ports", 0, "ports present when memory is read; idle CPU is taken at the first")
+	sizes(f, &o.attachSizes, "attach-ports", 1, "ports present at an attach; its burst is at the fewest")
+	count(f, &o.attachBurst, "attach-burst", 200, 1000, "attach: new ports in the burst")
 	count(f, &o.samples, "n", 15, maxSamples, "samples of each quick measure")
 	count(f, &o.slowSamples, "slow-n", 3, maxSamples, "samples of each slow measure; the slowest get a third of it")
 	count(f, &o.declared, "declared", 1100, maxPorts, "ports declared, if the sizes and samples need no more")
