@@ -14,7 +14,6 @@ const (
 	// maxWarm is of each kind. The switch's main loop slows with every port.
 	maxWarm        = 4096
 	minMTU, maxMTU = 1280, 65000
-	ethernetMTU    = 1500
 )
 
 func (a *app) poolCommand() *cobra.Command {
@@ -31,7 +30,7 @@ func (a *app) poolCommand() *cobra.Command {
 	flags.IntVar(&size.Namespaces, "namespaces", 16, "the `number` of devices to keep for namespaces")
 	flags.IntVar(&size.Taps, "taps", 0, "the `number` of taps to keep for VMs that open them by name")
 	flags.IntVar(&size.OpenTaps, "open-taps", 0, "the `number` of taps to keep open, to be handed over as descriptors")
-	flags.IntVar(&size.MTU, "mtu", ethernetMTU, "the MTU of warm devices, in `bytes`; a network with a larger one attaches more slowly")
+	flags.IntVar(&size.MTU, "mtu", pool.DefaultMTU, "the MTU of warm devices, in `bytes`; a network with a larger one attaches more slowly")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for flag, n := range map[string]int{"namespaces": size.Namespaces, "taps": size.Taps, "open-taps": size.OpenTaps} {
 			if n < 0 || n > maxWarm {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/cni"
 	"github.com/ovsagentd/ovsagentd/internal/config"
 )
 
@@ -74,6 +75,14 @@ func Main(args []string) int {
 
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, environ: os.Environ(), defaultConfig: packagedConfig}
 	a.sources.AsNeutronAgent = filepath.Base(os.Args[0]) == config.NeutronAgent
+	if len(args) == 0 && a.getenv("CNI_COMMAND") != "" {
+		return cni.Main(ctx, func(file string) (*config.Config, error) {
+			if file != "" {
+				a.sources.Paths = []config.Path{{Name: file}}
+			}
+			return a.loadNATSConfig()
+		})
+	}
 	return a.execute(ctx, args)
 }
 

@@ -36,8 +36,8 @@ func OpenPool(ctx context.Context, cfg *config.Config, size pool.Size, log zerol
 	publisher, store := OpenStore(cfg, conn)
 	p, err := pool.Open(ctx, pool.Options{
 		Host: cfg.Host, Bridge: cfg.OVS.IntegrationBridge, Size: size, Log: log, Publisher: publisher, Store: store,
-		OVSDB:      monitor.Monitor{Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout},
-		AgentPorts: admin.Client{StateDir: cfg.StatePath}.Ports,
+		OVSDB: monitor.Monitor{Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout},
+		Agent: admin.Client{StateDir: cfg.StatePath},
 	})
 	if err != nil {
 		conn.Close()

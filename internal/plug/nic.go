@@ -25,6 +25,7 @@ type NIC struct {
 	// Gateways has at most one address of each family.
 	Gateways []netip.Addr
 	Routes   []transport.Route
+	DNS      []netip.Addr
 }
 
 // Lookup reads a port and its network from the store.
@@ -78,6 +79,11 @@ func NICOf(port natskv.Port, network natskv.Network) NIC {
 		if subnet.Gateway.IsValid() && !routed && !slices.Contains(port.IPs, subnet.Gateway) {
 			nic.Gateways = append(nic.Gateways, subnet.Gateway)
 		}
+		for _, server := range subnet.DNS {
+			if !slices.Contains(nic.DNS, server) {
+				nic.DNS = append(nic.DNS, server)
+			}
+		}
 		for _, r := range subnet.Routes {
 			route := transport.Route{Destination: r.Destination.Prefix, NextHop: r.NextHop}
 			if !slices.Contains(port.IPs, r.NextHop) && !slices.Contains(nic.Routes, route) {
@@ -86,6 +92,15 @@ func NICOf(port natskv.Port, network natskv.Network) NIC {
 		}
 	}
 	return nic
+}
+
+// AllRoutes returns Routes, and a default route for each gateway.
+func (n NIC) AllRoutes() []transport.Route {
+	routes := slices.Clone(n.Routes)
+	for _, gateway := range n.Gateways {
+		routes = append(routes, transport.Route{Destination: netip.PrefixFrom(gateway, 0).Masked(), NextHop: gateway})
+	}
+	return routes
 }
 
 // configure brings a device of the calling thread's namespace to the NIC's settings.
@@ -117,11 +132,7 @@ func (n NIC) Start(link netlink.Link) error {
 	if err := netlink.LinkSetUp(link); err != nil {
 		return fmt.Errorf("set it up: %w", err)
 	}
-	routes := slices.Clone(n.Routes)
-	for _, gateway := range n.Gateways {
-		routes = append(routes, transport.Route{Destination: netip.PrefixFrom(gateway, 0).Masked(), NextHop: gateway})
-	}
-	for _, r := range routes {
+	for _, r := range n.AllRoutes() {
 		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: netif.IPNet(r.Destination), Scope: netlink.SCOPE_LINK}
 		if r.NextHop.IsValid() && !r.NextHop.IsUnspecified() {
 			route.Gw, route.Scope, route.Flags = r.NextHop.AsSlice(), netlink.SCOPE_UNIVERSE, int(netlink.FLAG_ONLINK)

@@ -361,3 +361,19 @@ func (p *Pool) Check(ctx context.Context, port string) error {
 	}
 	return nil
 }
+
+// ready returns why an attach to a network would fail now.
+func (p *Pool) ready(ctx context.Context, network string) error {
+	ctx, cancel := context.WithTimeout(ctx, releaseTime)
+	defer cancel()
+	if _, err := p.db.findBridge(); err != nil {
+		return err
+	}
+	if status, err := p.options.Agent.Status(ctx); err != nil {
+		return err
+	} else if !status.Synced {
+		return errors.New("the agent has yet to bring the switch up to date; see 'ovsagentd status'")
+	}
+	_, err := p.options.Publisher.Get(ctx, natskv.Ref{Kind: natskv.KindNetwork, ID: network})
+	return err
+}

@@ -21,9 +21,9 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
-	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
@@ -33,11 +33,13 @@ type Options struct {
 	OVSDB        monitor.Monitor
 	Publisher    *natskv.Publisher
 	Store        api.Cloud
-	// AgentPorts returns the ports that this host's agent knows.
-	AgentPorts func(context.Context) ([]reconcile.Port, error)
-	Size       Size
-	Log        zerolog.Logger
+	Agent        admin.Client
+	Size         Size
+	Log          zerolog.Logger
 }
+
+// DefaultMTU is Ethernet's.
+const DefaultMTU = 1500
 
 // Size says what to keep warm.
 type Size struct {

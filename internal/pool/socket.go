@@ -110,6 +110,8 @@ func (p *Pool) answer(ctx context.Context, req local.Request) (_ local.Reply, is
 		return replyOf(local.Reply{Changes: released.Changes}, err), false
 	case req.Check != "":
 		return replyOf(local.Reply{}, p.Check(ctx, req.Check)), false
+	case req.Ready != "":
+		return replyOf(local.Reply{}, p.ready(ctx, req.Ready)), false
 	case req.List != "":
 		return local.Reply{Ports: p.List(req.List)}, false
 	}

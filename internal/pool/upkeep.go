@@ -205,7 +205,7 @@ func (p *Pool) make(ctx context.Context, k kind, n int) (made []*device, err err
 	return made, nil
 }
 
-// remove deletes devices that are the caller's, and that no flow names.
+// remove deletes devices that are the caller's.
 func (p *Pool) remove(ctx context.Context, devices []*device) error {
 	var failures error
 	for some := range slices.Chunk(devices, batch) {
@@ -227,13 +227,12 @@ func (p *Pool) remove(ctx context.Context, devices []*device) error {
 }
 
 // Tidy is for a process that has the pool for one request, and does not Run it. It finishes what is in the journal, and
-// removes the devices that are closed after use, by this process or an earlier one.
+// removes the used devices. As with any unplug, the agent need not have closed them: they are never handed out again.
 func (p *Pool) Tidy(ctx context.Context) error {
 	err := p.finishAll(ctx)
 	var done []*device
-	for name, d := range p.devices {
-		r := p.db.row(name)
-		if d.state == spent || d.state == used && (r.isClosed() || r.UUID == "") || d.state == warm && p.released[d] {
+	for _, d := range p.devices {
+		if d.state == spent || d.state == used || d.state == warm && p.released[d] {
 			done = append(done, d)
 		}
 	}
@@ -298,7 +297,7 @@ func (p *Pool) finishAll(ctx context.Context) error {
 func (p *Pool) sweep(ctx context.Context, foreign map[string]uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, api.DefaultTimeout)
 	defer cancel()
-	ports, err := p.options.AgentPorts(ctx)
+	ports, err := p.options.Agent.Ports(ctx)
 	if err != nil {
 		return err
 	}

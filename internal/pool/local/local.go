@@ -38,6 +38,8 @@ type Request struct {
 	Check string `json:"check,omitempty"`
 	// List asks for the ports that were attached with this Owner.
 	List string `json:"list,omitempty"`
+	// Ready names a network, and asks whether an attach to it could succeed now.
+	Ready string `json:"ready,omitempty"`
 }
 
 // Attach is an attach, with what only a program on the same host can ask for.
