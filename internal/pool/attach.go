@@ -209,29 +209,6 @@ func (p *Pool) takeWarm(kinds []kind) *device {
 	return nil
 }
 
-// store creates a port, and never replaces one that is somebody else's.
-func (p *Pool) store(ctx context.Context, port natskv.Port) (natskv.Port, error) {
-	create := func() (natskv.Applied, error) {
-		return p.options.Publisher.Submit(ctx, natskv.Resources{Ports: []natskv.Port{port}},
-			natskv.ApplyOptions{IfRevisions: map[natskv.Ref]uint64{portRef(port.ID): 0}})
-	}
-	applied, err := create()
-	if errors.Is(err, natskv.ErrConflict) {
-		var deleted bool
-		if deleted, err = p.deleteStored(ctx, port.ID, false); deleted { // It was left by an earlier attach.
-			applied, err = create()
-		} else if err == nil {
-			err = failure(api.Conflict, "port %s exists already; choose another id, or use 'ovsagentd plug' for a declared port", port.ID)
-		}
-	}
-	if err != nil {
-		return port, err
-	}
-	return applied.Resources.Ports[0], nil
-}
-
-func portRef(id string) natskv.Ref { return natskv.Ref{Kind: natskv.KindPort, ID: id} }
-
 // furnish gives a held veth its macvlan, and returns the namespace of that. The caller closes it.
 func (p *Pool) furnish(d *device, isNew bool) (ns netns.NsHandle, err error) {
 	a := d.attachment

@@ -115,6 +115,7 @@ type Pool struct {
 	links   *links
 	db      *database
 	wake    chan struct{}
+	writes  *writes
 
 	mu      sync.Mutex
 	devices map[string]*device
@@ -131,7 +132,7 @@ type Pool struct {
 // it. The caller closes the result.
 func Open(ctx context.Context, o Options) (_ *Pool, err error) {
 	p := &Pool{
-		options: o, log: o.Log, wake: make(chan struct{}, 1),
+		options: o, log: o.Log, wake: make(chan struct{}, 1), writes: &writes{turn: make(chan struct{}, 1)},
 		devices: map[string]*device{}, byPort: map[string]*device{}, locked: map[string]chan struct{}{}, released: map[*device]bool{},
 	}
 	defer func() {

@@ -259,6 +259,9 @@ func TestMoreAttachesThanThePoolHas(t *testing.T) {
 			attached[i], failures[i] = s.client.Namespace(ctx, natskv.Port{Network: "jumbo", SecurityGroups: []string{"web"}})
 		})
 	}
+	if _, err := s.client.Namespace(t.Context(), natskv.Port{Network: "absent"}); err == nil { // It must spoil no other's write.
+		t.Error("a port on no network was attached")
+	}
 	clients.Wait()
 	labtest.Must(t, errors.Join(failures...))
 	var ids []string
