@@ -21,6 +21,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/migration"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
+	"github.com/ovsagentd/ovsagentd/internal/feature/solicit"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/feature/warm"
@@ -86,6 +87,7 @@ func Register(h *wish.Host, o Options) Set {
 	qos.Register(h, o.QoS)
 	provider.Register(h, o.Provider)
 	s.Tunnel = tunnel.Register(h, o.Tunnel)
+	solicit.Register(h, solicit.Options{KnowsBorrowers: o.Tunnel.ARPResponder})
 	trunk.Register(h, o.Trunk)
 	dhcp.Register(h, o.DHCP)
 	dvr.Register(h)

@@ -55,7 +55,7 @@ func Registers() []Register {
 		{SetRegister, "The remote group or address group being consulted; or half of a connection's label"},
 		{"xreg5", "A hash of the sender's id and MAC, for the connection's label; or its key, to tell whether its MAC has moved"},
 		{GroupRegister, "The security group being consulted"},
-		{"xreg7", "A hash of the receiver's id and MAC, for the connection's label"},
+		{"xreg7", "A hash of the receiver's id and MAC, for the connection's label; or the destination MAC of an ARP request or a solicitation"},
 	}
 }
 
@@ -92,7 +92,7 @@ const (
 	// so for the sender or the receiver.
 	Stranger
 	Relabel
-	// Delivered says that a local port has got the frame, which is to leave only for a secured port with the same MAC.
+	// Delivered says that a local port has got the frame, which is to leave only for a remote port that has a right to it too.
 	Delivered
 	// SenderNoted says that the frame has counted as a sign of a migrating guest, and ReceiverArrived that the guest
 	// which it is for has given one.

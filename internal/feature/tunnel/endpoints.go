@@ -56,12 +56,14 @@ func broadcastARP(vlan pipeline.VLAN) match.Packet {
 	return match.Packet{match.Tagged(uint16(vlan)), match.GroupMAC(flows.EthDst), match.Ethertype(match.EthARP)}
 }
 
-// leaveUnanswered floods the ARP requests for some addresses, so that whoever has one now can answer.
+// leaveUnanswered floods the ARP requests for some addresses, so that whoever has one now can answer. That goes for a
+// secondCopy too.
 func leaveUnanswered(vlan pipeline.VLAN, prefixes []netip.Prefix) []flows.Flow {
 	var all []flows.Flow
 	for _, prefix := range prefixes {
 		if prefix.IsValid() && prefix.Addr().Is4() {
-			all = append(all, tunResponder.Flow(pipeline.High, broadcastARP(vlan).And(flows.InPrefix(flows.ARPTPA, prefix))...).Do(tunOut.Goto()))
+			all = append(all, tunResponder.Flow(pipeline.High, broadcastARP(vlan).And(flows.InPrefix(flows.ARPTPA, prefix))...).
+				Do(flows.Load(flows.VLANPCP, 0), tunOut.Goto()))
 		}
 	}
 	return all
