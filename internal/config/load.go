@@ -170,6 +170,11 @@ const OriginDefault = "default"
 // Origin says where the option with this key of Flat got its value: a file and line, a variable or a flag.
 func (c *Config) Origin(key string) string { return c.loaded.settings[key].origin() }
 
+// AsksForGuard reports whether the operator wants the guard, and does not just get it by default.
+func (c *Config) AsksForGuard() bool {
+	return c.Guard.Enabled && (c.Origin("guard.enabled") != OriginDefault || c.Guard.MaxPacketsPerSecond > 0)
+}
+
 // LacksFirewallDriver reports whether security groups are on and nothing names a driver for them, not even noop.
 func (c *Config) LacksFirewallDriver() bool {
 	return c.loaded.securityGroups && c.Origin("securitygroup.firewall_driver") == OriginDefault

@@ -287,7 +287,7 @@ func (c *checker) guard(ctx context.Context) {
 		c.add(Note, aboutGuard, "guard.enabled is off; OpenFlow still enforces everything")
 		return
 	}
-	g, err := guard.New(guard.Config{}, zerolog.Nop())
+	g, err := guard.New(guard.Config{KernelDatapath: c.cfg.OVS.DatapathType == kernelDatapath, NeverCopy: !c.cfg.AsksForGuard()}, zerolog.Nop())
 	if err != nil {
 		c.add(Note, aboutGuard, "%v; the daemon runs without it, and OpenFlow still enforces everything", err)
 		return
@@ -295,5 +295,5 @@ func (c *checker) guard(ctx context.Context) {
 	ended, end := context.WithCancel(ctx)
 	end()
 	_ = g.Run(ended) // It only releases the program.
-	c.add(Fine, aboutGuard, "the XDP program loads")
+	c.add(Fine, aboutGuard, "the %s program loads", g.Hook())
 }

@@ -57,7 +57,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 		},
 		Guard: reconcile.Guard{
 			Enabled: cfg.Guard.Enabled, PinPath: cfg.Guard.PinPath,
-			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)),
+			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)), NeverCopy: !cfg.AsksForGuard(),
 		},
 		Limits: reconcile.Limits(cfg.Limits),
 		QoS:    agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,

@@ -8,7 +8,6 @@ import (
 
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // attachment is the program on one device. Only followWishes adds and removes attachments once Run has started.
@@ -33,22 +32,35 @@ func isTap(dev netlink.Link) bool { return dev.Type() == "tuntap" && dev.Attrs()
 func (g *Guard) followWishes(ctx context.Context) {
 	for ctx.Err() == nil {
 		if device, ok := g.nextDirty(); ok {
+			if g.hook == TCX || g.nextIsFirst() {
+				g.awaitQuiet()
+			}
 			g.reconcile(device)
 			continue
 		}
 		select {
 		case <-ctx.Done():
 		case <-g.wake:
-			if g.nextIsFirst() {
-				time.Sleep(firstAttachDelay)
-			}
 		}
 	}
 }
 
-// firstAttachDelay keeps the first program out of its port's bind. For that one the kernel patches its own code, and
-// ovs-vswitchd waits some 15 ms for the lock on network devices meanwhile.
-const firstAttachDelay = 20 * time.Millisecond
+// awaitQuiet keeps a slow attach out of the binding of ports. The kernel holds its lock on network devices, which
+// ovs-vswitchd needs, for some 15 ms: with XDP for a host's first program, and with tcx for each.
+func (g *Guard) awaitQuiet() {
+	const quiet, longest = 20 * time.Millisecond, time.Second
+	for range longest / quiet {
+		time.Sleep(quiet)
+		select {
+		case <-g.wake:
+			if g.hook == TCX {
+				continue
+			}
+		default:
+		}
+		return
+	}
+}
 
 func (g *Guard) nextIsFirst() bool {
 	g.mu.Lock()
@@ -80,7 +92,7 @@ func (g *Guard) reconcile(device string) {
 	if wanted {
 		dev, err = netlink.LinkByName(device)
 	}
-	if a != nil && (dev == nil || attachedTo(a.link) != uint32(dev.Attrs().Index)) {
+	if a != nil && (dev == nil || placeOf(a.link) != place{g.hook, uint32(dev.Attrs().Index)}) {
 		g.detach(device, a)
 		a = nil
 	}
@@ -90,7 +102,7 @@ func (g *Guard) reconcile(device string) {
 		a, err = g.attach(dev)
 	default:
 		// An adopted link still runs the earlier process's program, whose ring buffer nobody reads.
-		err = a.link.Update(g.objects.OvsagentdGuard)
+		err = a.link.Update(g.program())
 	}
 
 	g.mu.Lock()
@@ -109,31 +121,15 @@ func (g *Guard) reconcile(device string) {
 	}
 }
 
-// attachedTo returns the ifindex of a link's device, or zero if the device is gone.
-func attachedTo(l link.Link) uint32 {
-	info, err := l.Info()
-	if err != nil || info.XDP() == nil {
-		return 0
-	}
-	return info.XDP().Ifindex
-}
-
 // attach puts the program on a device, where it passes everything until the device has a lease.
 func (g *Guard) attach(dev netlink.Link) (*attachment, error) {
 	if !isTap(dev) && dev.Type() != "veth" {
 		return nil, fmt.Errorf("it is neither a tap nor a veth (type %s)", dev.Type())
 	}
 	g.evict(uint32(dev.Attrs().Index))
-	l, err := link.AttachXDP(link.XDPOptions{
-		Program:   g.objects.OvsagentdGuard,
-		Interface: dev.Attrs().Index,
-		Flags:     link.XDPGenericMode, // Native mode turns segmentation offload off in a veth's peer.
-	})
-	if errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EEXIST) {
-		return nil, errors.New("it has another XDP program")
-	}
+	l, err := g.link(g.hook, dev.Attrs().Index)
 	if err != nil {
-		return nil, fmt.Errorf("attaching the XDP program: %w", err)
+		return nil, err
 	}
 	a := newAttachment(l, dev)
 	if err := g.objects.Tallies.Put(a.ifindex, xdpTally{}); err != nil {

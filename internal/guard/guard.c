@@ -1,11 +1,12 @@
 //go:build ignore
 
-// The XDP guard. One program and one set of maps serve every device, keyed by ifindex.
+// The guard, for the hooks of XDP and of tcx. One program and one set of maps serve every device, keyed by ifindex.
 //
 // The maps outlive the daemon: raise layoutVersion in pins.go with any change to a key, a value or their meaning.
 
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
+#include <linux/pkt_cls.h>
 
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
@@ -75,15 +76,10 @@ struct {
 	__type(value, struct stamp);
 } stamps SEC(".maps");
 
-static __always_inline int from_known_source(struct xdp_md *ctx, __u32 ifindex)
+static __always_inline int is_known(const struct source *sender)
 {
-	void *end = (void *)(long)ctx->data_end;
-	struct ethhdr *eth = (void *)(long)ctx->data;
-	if ((void *)(eth + 1) > end)
-		return 1; // What cannot be read is left to the switch.
-
-	struct source key = {.ifindex = ifindex};
-	__builtin_memcpy(key.mac, eth->h_source, ETH_ALEN);
+	struct source key = *sender;
+	key.vlan = 0;
 	if (bpf_map_lookup_elem(&sources, &key))
 		return 1;
 
@@ -91,12 +87,7 @@ static __always_inline int from_known_source(struct xdp_md *ctx, __u32 ifindex)
 	if (bpf_map_lookup_elem(&sources, &key))
 		return 1;
 
-	if (eth->h_proto != bpf_htons(ETH_P_8021Q) && eth->h_proto != bpf_htons(ETH_P_8021AD))
-		return 0;
-	__be16 *tci = (void *)(eth + 1);
-	if ((void *)(tci + 1) > end)
-		return 1;
-	key.vlan = bpf_ntohs(*tci) & VLAN_ID_MASK;
+	key.vlan = sender->vlan;
 	return bpf_map_lookup_elem(&sources, &key) != 0;
 }
 
@@ -110,26 +101,25 @@ static __always_inline int within_rate(struct tally *tally, __u64 interval_ns, _
 	return 1;
 }
 
-SEC("xdp")
-int ovsagentd_guard(struct xdp_md *ctx)
+static __always_inline int may_pass(const struct source *sender)
 {
-	__u32 ifindex = ctx->ingress_ifindex;
+	__u32 ifindex = sender->ifindex;
 	struct lease *lease = bpf_map_lookup_elem(&leases, &ifindex);
 	struct tally *tally = bpf_map_lookup_elem(&tallies, &ifindex);
 	__u64 now = bpf_ktime_get_ns();
 	if (!lease || !tally || now > lease->expires_ns)
-		return XDP_PASS;
+		return 1;
 
 	// The daemon may change entries between two lookups, so a drop takes a second look and a lease that still stands.
-	if (!from_known_source(ctx, ifindex) && !from_known_source(ctx, ifindex)) {
+	if (!is_known(sender) && !is_known(sender)) {
 		if (!bpf_map_lookup_elem(&leases, &ifindex))
-			return XDP_PASS;
+			return 1;
 		__sync_fetch_and_add(&tally->foreign, 1);
-		return XDP_DROP;
+		return 0;
 	}
 	if (lease->interval_ns && !within_rate(tally, lease->interval_ns, now)) {
 		__sync_fetch_and_add(&tally->excess, 1);
-		return XDP_DROP;
+		return 0;
 	}
 	__sync_fetch_and_add(&tally->passed, 1);
 
@@ -138,5 +128,40 @@ int ovsagentd_guard(struct xdp_md *ctx)
 		tally->stamped = lease->plug;
 		bpf_ringbuf_output(&stamps, &stamp, sizeof(stamp), 0);
 	}
-	return XDP_PASS;
+	return 1;
+}
+
+// Both programs leave what they cannot read to the switch.
+
+SEC("xdp")
+int ovsagentd_guard(struct xdp_md *ctx)
+{
+	void *end = (void *)(long)ctx->data_end;
+	struct ethhdr *eth = (void *)(long)ctx->data;
+	if ((void *)(eth + 1) > end)
+		return XDP_PASS;
+
+	struct source sender = {.ifindex = ctx->ingress_ifindex};
+	__builtin_memcpy(sender.mac, eth->h_source, ETH_ALEN);
+	if (eth->h_proto == bpf_htons(ETH_P_8021Q) || eth->h_proto == bpf_htons(ETH_P_8021AD)) {
+		__be16 *tci = (void *)(eth + 1);
+		if ((void *)(tci + 1) > end)
+			return XDP_PASS;
+		sender.vlan = bpf_ntohs(*tci) & VLAN_ID_MASK;
+	}
+	return may_pass(&sender) ? XDP_PASS : XDP_DROP;
+}
+
+// The kernel has moved the outer tag out of the frame by now. TC_ACT_UNSPEC lets the device's other programs and its
+// ingress policing run too.
+SEC("tc")
+int ovsagentd_tcx(struct __sk_buff *skb)
+{
+	struct ethhdr *eth = (void *)(long)skb->data;
+	if ((void *)(eth + 1) > (void *)(long)skb->data_end)
+		return TC_ACT_UNSPEC;
+
+	struct source sender = {.ifindex = skb->ifindex, .vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0};
+	__builtin_memcpy(sender.mac, eth->h_source, ETH_ALEN);
+	return may_pass(&sender) ? TC_ACT_UNSPEC : TC_ACT_SHOT;
 }

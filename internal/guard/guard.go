@@ -1,4 +1,4 @@
-// Package guard keeps an XDP program on each VM device that drops frames from foreign MACs, and optionally those
+// Package guard keeps an eBPF program on each VM device that drops frames from foreign MACs, and optionally those
 // above a packet rate, before they cost the switch an upcall. It is a shield and a gauge: OpenFlow alone decides
 // what a port may send, so whenever the guard is unsure it passes the frame.
 package guard
@@ -30,6 +30,8 @@ type Config struct {
 	PinPath string
 	// MaxPacketsPerSecond limits each device. Zero means no limit.
 	MaxPacketsPerSecond uint64
+	// KernelDatapath lets the program use tcx. NeverCopy then does without a guard where the kernel has only XDP.
+	KernelDatapath, NeverCopy bool
 	// OnFirstPacket, if set, is called from Run with the first frame that the guard passes after each plug.
 	OnFirstPacket func(device string, at time.Time)
 
@@ -52,6 +54,7 @@ type Guard struct {
 	cfg     Config
 	log     zerolog.Logger
 	objects xdpObjects
+	hook    Hook
 	pins    pins
 	wake    chan struct{}
 
@@ -91,10 +94,14 @@ func New(cfg Config, log zerolog.Logger) (*Guard, error) {
 	}
 	err := g.load()
 	if errors.Is(err, os.ErrPermission) {
-		return nil, fmt.Errorf("loading the XDP guard needs CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN: %w", os.ErrPermission)
+		return nil, fmt.Errorf("loading the guard needs CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN: %w", os.ErrPermission)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("loading the XDP guard: %w", err)
+		return nil, fmt.Errorf("loading the guard: %w", err)
+	}
+	if g.hook, err = g.chooseHook(); err != nil {
+		g.close()
+		return nil, errors.Join(err, g.pins.remove())
 	}
 	return g, nil
 }

@@ -73,7 +73,7 @@ func (g *Guard) loadObjects() error {
 func (g *Guard) adopt() error {
 	adopted := map[uint32]*attachment{}
 	err := eachLink(g.pins.dir, func(l link.Link) error {
-		dev, err := netlink.LinkByIndex(int(attachedTo(l)))
+		dev, err := netlink.LinkByIndex(int(placeOf(l).ifindex))
 		if err != nil {
 			return dropLink(l)
 		}

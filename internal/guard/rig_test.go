@@ -155,13 +155,17 @@ func bringUp(t testing.TB, name string) int {
 	return l.Attrs().Index
 }
 
-func packetSocket(t testing.TB, index int) int {
+// Protocols, in the byte order of a socket's address.
+const everyProtocol, testProtocol = unix.ETH_P_ALL << 8, 0xb588
+
+func packetSocket(t testing.TB, index int) int { return socketFor(t, index, everyProtocol) }
+
+func socketFor(t testing.TB, index int, protocol uint16) int {
 	t.Helper()
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 	must(t, err)
 	t.Cleanup(func() { must(t, unix.Close(fd)) })
-	const everyProtocol = unix.ETH_P_ALL << 8
-	must(t, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: everyProtocol}))
+	must(t, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: protocol}))
 	return fd
 }
 

@@ -52,6 +52,7 @@ const (
 	xdpMapStamps          = "stamps"
 	xdpMapTallies         = "tallies"
 	xdpProgOvsagentdGuard = "ovsagentd_guard"
+	xdpProgOvsagentdTcx   = "ovsagentd_tcx"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -97,6 +98,7 @@ type xdpSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpProgramSpecs struct {
 	OvsagentdGuard *ebpf.ProgramSpec `ebpf:"ovsagentd_guard"`
+	OvsagentdTcx   *ebpf.ProgramSpec `ebpf:"ovsagentd_tcx"`
 }
 
 // xdpMapSpecs contains maps before they are loaded into the kernel.
@@ -161,11 +163,13 @@ type xdpVariables struct {
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpPrograms struct {
 	OvsagentdGuard *ebpf.Program `ebpf:"ovsagentd_guard"`
+	OvsagentdTcx   *ebpf.Program `ebpf:"ovsagentd_tcx"`
 }
 
 func (p *xdpPrograms) Close() error {
 	return _XdpClose(
 		p.OvsagentdGuard,
+		p.OvsagentdTcx,
 	)
 }
 

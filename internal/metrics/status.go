@@ -37,8 +37,8 @@ func (look statusCollector) Collect(ch chan<- prometheus.Metric) {
 	}
 	out.gauge("local_vlans", "Local VLANs in use, of 4094.", float64(s.LocalVLANs))
 	out.gauge("meters", "OpenFlow meters in use.", float64(s.Meters))
-	out.flag("guard_loaded", "Whether the XDP guard is loaded.", s.Guard == "on")
-	out.gauge("guarded_devices", "Devices that the XDP guard is attached to.", float64(s.GuardedDevices))
+	out.flag("guard_loaded", "Whether the eBPF guard is loaded.", s.Guard == "on")
+	out.gauge("guarded_devices", "Devices that the eBPF guard is attached to.", float64(s.GuardedDevices))
 
 	c := s.Counts
 	out.counter("reconciles_total", "Runs of a reconciler.", c.Reconciles)
@@ -47,10 +47,10 @@ func (look statusCollector) Collect(ch chan<- prometheus.Metric) {
 	out.counter("repairs_total", "Times that a bridge was found to differ and was put right.", c.Repairs)
 	out.counter("rejections_total", "Batches that the switch refused.", c.Rejections)
 	out.counter("clashes_total", "Flows left out because records disagreed on them.", c.Clashes)
-	const dhcp, dropped = "DHCP requests that reached the agent.", "Frames that the XDP guard dropped."
+	const dhcp, dropped = "DHCP requests that reached the agent.", "Frames that the eBPF guard dropped."
 	out.counter("dhcp_requests_total", dhcp, c.DHCPAnswered, "result", "answered")
 	out.counter("dhcp_requests_total", dhcp, c.DHCPDropped, "result", "dropped")
-	out.counter("guard_passed_frames_total", "Frames that the XDP guard passed.", c.GuardPassed)
+	out.counter("guard_passed_frames_total", "Frames that the eBPF guard passed.", c.GuardPassed)
 	out.counter("guard_dropped_frames_total", dropped, c.GuardDroppedForeign, "reason", "foreign_mac")
 	out.counter("guard_dropped_frames_total", dropped, c.GuardDroppedRate, "reason", "over_rate")
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/rs/zerolog"
@@ -31,6 +32,11 @@ func (s *Guard) Start(d *drive.Driver) func(context.Context) {
 	}
 	s.Config.OnFirstPacket = d.FirstPacket
 	program, err := guard.New(*s.Config, s.Log)
+	if errors.Is(err, guard.ErrWouldCopy) {
+		s.Log.Info().Str("reason", err.Error()).Msg("running without the eBPF guard")
+		s.State = "off"
+		return idle
+	}
 	if err != nil {
 		s.Log.Warn().Err(err).Msg("running without the eBPF guard; OpenFlow still enforces everything")
 		s.State = "unavailable: " + err.Error()

@@ -116,13 +116,15 @@ type Limits struct {
 	ConnectionsPerNetwork int
 }
 
-// Guard configures the XDP program on VM devices. Where it cannot load, the agent runs without it.
+// Guard configures the eBPF program on VM devices. Where it cannot load, the agent runs without it.
 type Guard struct {
 	Enabled bool
 	// PinPath is a directory on a bpffs that lets the program outlive the process.
 	PinPath string
 	// MaxPacketsPerSecond limits each device, unless it is zero.
 	MaxPacketsPerSecond uint64
+	// NeverCopy does without the guard on the kernel datapath of a Linux before 6.6, where it would copy every frame.
+	NeverCopy bool
 }
 
 func (c Config) withDefaults() Config {

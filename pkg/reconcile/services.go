@@ -12,7 +12,10 @@ func (a *Agent) services() []drive.Service {
 	c, f := a.cfg, a.features
 	a.guard = &service.Guard{Log: c.Log, Feature: f.Guard}
 	if c.Guard.Enabled {
-		a.guard.Config = &guard.Config{PinPath: c.Guard.PinPath, MaxPacketsPerSecond: c.Guard.MaxPacketsPerSecond}
+		a.guard.Config = &guard.Config{
+			PinPath: c.Guard.PinPath, MaxPacketsPerSecond: c.Guard.MaxPacketsPerSecond,
+			KernelDatapath: !c.datapath().IsUserspace(), NeverCopy: c.Guard.NeverCopy,
+		}
 	}
 	all := []drive.Service{a.guard, &service.Devices{Feature: f.Device}, &service.Limits{
 		Feature: f.Limits, Datapath: c.datapath(), PerZone: c.Limits.ConnectionsPerNetwork, FragmentPool: c.hasFragmentPool(),

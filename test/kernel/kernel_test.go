@@ -11,6 +11,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
 	"github.com/ovsagentd/ovsagentd/internal/lab/labtest"
+	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/test/cloudtest"
 )
@@ -171,26 +173,40 @@ func TestKernelDatapath(t *testing.T) {
 		}
 	})
 
-	t.Run("the guard keeps foreign MACs from the switch", func(t *testing.T) {
-		labtest.Eventually(t, func() error {
-			if link, err := h1.Exec("ip", "link", "show", client.Device); err != nil || strings.Contains(link, "xdpgeneric") {
-				return err
+	t.Run("the guard keeps foreign MACs from the switch, and by default copies no frame", func(t *testing.T) {
+		guardedBy := func() string {
+			if strings.Contains(labtest.Get(h1.Exec("ip", "link", "show", client.Device))(t), "xdpgeneric") {
+				return "XDP"
 			}
-			return fmt.Errorf("%s has no XDP program", client.Device)
+			return cloudtest.JSON[reconcile.Status](h1, "status").Guard
+		}
+		want := "off"
+		if hasTCX(t) {
+			want = "on"
+		}
+		if got := guardedBy(); got != want {
+			t.Errorf("by default the guard is %s, want %s", got, want)
+		}
+		h1.StopAgent()
+		h1.Configure("guard: {enabled: true}")
+		h1.StartAgent()
+		from, to := netip.AddrPortFrom(client.IPv4(), 5003), netip.AddrPortFrom(server.IPv4(), 5003)
+		labtest.Eventually(t, func() error {
+			labtest.Must(t, client.Send(lab.UDPFrame(transport.MAC{2, 0, 0, 0, 0, 9}, server.MAC, from, to, []byte("foreign"))))
+			if cloudtest.JSON[reconcile.Status](h1, "status").Counts.GuardDroppedForeign == 0 {
+				return errors.New("the guard has dropped nothing")
+			}
+			return nil
 		})
-		// A packet socket, like the switch, comes after XDP.
-		seen := labtest.Get(h1.CaptureOn(client.Device, lab.Containing("guarded")))(t)
-		send := func(src transport.MAC) {
-			from, to := netip.AddrPortFrom(client.IPv4(), 5003), netip.AddrPortFrom(server.IPv4(), 5003)
-			labtest.Must(t, client.Send(lab.UDPFrame(src, server.MAC, from, to, []byte("guarded"))))
-		}
 		for i := range byte(20) {
-			send(transport.MAC{2, 0, 0, 0, 0, i})
+			labtest.Must(t, client.Send(lab.UDPFrame(transport.MAC{2, 0x66, 0, 0, 0, i}, server.MAC, from, to, []byte("foreign"))))
 		}
-		send(client.MAC)
-		labtest.Get(seen.Await(1, lab.Patience))(t)
-		if frames := seen.Stop(); len(frames) != 1 || frames[0].Src() != client.MAC {
-			t.Errorf("want only the frame from the port's own MAC, got %v", frames)
+		labtest.WantReach(t, client, lab.Ping(server))
+		if cached := labtest.Get(h1.Appctl("dpctl/dump-flows"))(t); strings.Contains(cached, "src=02:66:") {
+			t.Errorf("the switch has seen foreign MACs:\n%s", cached)
+		}
+		if copies := guardedBy() == "XDP"; copies == hasTCX(t) {
+			t.Errorf("the guard copies frames: %t", copies)
 		}
 	})
 
@@ -267,4 +283,10 @@ func queued(t *testing.T, h *cloudtest.Host) (packets int) {
 		return err
 	})
 	return packets
+}
+
+func hasTCX(t *testing.T) bool {
+	var major, minor int
+	labtest.Get(fmt.Sscanf(string(labtest.Get(os.ReadFile("/proc/sys/kernel/osrelease"))(t)), "%d.%d", &major, &minor))(t)
+	return major > 6 || major == 6 && minor >= 6
 }
