@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -74,6 +75,23 @@ func (c *cluster) stop() error {
 		_ = cmd.Wait()         // It reports the kill.
 	}
 	return os.RemoveAll(c.dir)
+}
+
+// cpu returns the processor time that the servers have used, and that of this process, which has the hosts.
+func (c *cluster) cpu() (servers, hosts time.Duration) {
+	of := func(pid int) time.Duration {
+		const tick = 10 * time.Millisecond
+		var user, system time.Duration
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // A server that has ended counts as idle.
+		if fields := strings.Fields(string(stat)); len(fields) > 14 {
+			_, _ = fmt.Sscan(fields[13]+" "+fields[14], &user, &system)
+		}
+		return (user + system) * tick
+	}
+	for _, cmd := range c.servers {
+		servers += of(cmd.Process.Pid)
+	}
+	return servers, of(os.Getpid())
 }
 
 func runServer(ctx context.Context, configFile string) error {

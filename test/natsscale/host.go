@@ -28,13 +28,13 @@ type host struct {
 }
 
 // startHost returns a host whose link is still cut.
-func startHost(ctx context.Context, wg *sync.WaitGroup, i int, urls []string) (*host, error) {
+func startHost(ctx context.Context, wg *sync.WaitGroup, i int, urls []string, stateDir string) (*host, error) {
 	h := &host{link: &link{down: true}, answered: map[transport.Scope]bool{}, up: map[string]bool{}, expected: map[string]chan time.Time{}}
 	nc, err := natsembed.Connect(natsembed.Options{URLs: urls, KeepTrying: true, Dialer: h.link})
 	if err != nil {
 		return nil, err
 	}
-	if h.Transport, err = natskv.New(nc, natskv.Options{Host: hostName(i), TunnelIP: address(100, i+1)}); err != nil {
+	if h.Transport, err = natskv.New(nc, natskv.Options{Host: hostName(i), TunnelIP: address(100, i+1), StateDir: stateDir}); err != nil {
 		nc.Close()
 		return nil, err
 	}

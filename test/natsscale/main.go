@@ -1,6 +1,6 @@
 // Command natsscale measures many real transport clients, without switches, against a three-node NATS cluster.
 //
-// It starts the servers as child processes on loopback, stores the cloud, starts the hosts, and prints how long an
+// It starts the servers as child processes on loopback, stores the cloud, starts the hosts twice, and prints how long an
 // apply takes to reach its host, what each host receives, and how long all take to catch up after losing their
 // connections at once.
 package main
@@ -13,11 +13,14 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -94,8 +97,12 @@ func (s shape) resources() natskv.Resources {
 type trial struct {
 	shape
 	cluster *cluster
+	nc      *nats.Conn
 	pub     *natskv.Publisher
 	clients []*host
+	// stop ends the hosts, and running waits for them.
+	stop    context.CancelFunc
+	running sync.WaitGroup
 }
 
 func run(ctx context.Context, s shape) (err error) {
@@ -112,19 +119,19 @@ func run(ctx context.Context, s shape) (err error) {
 		return err
 	}
 	defer nc.Close()
-	t := &trial{shape: s, cluster: c, pub: natskv.NewPublisher(nc, natskv.PublisherOptions{Replicas: len(c.urls)})}
+	t := &trial{shape: s, cluster: c, nc: nc, pub: natskv.NewPublisher(nc, natskv.PublisherOptions{Replicas: len(c.urls)})}
 	row("cloud", "%d hosts, %d ports, %d ports on %d hosts to a network; %d CPUs",
 		s.hosts, s.ports, s.portsPerNetwork, s.hostsPerNetwork, runtime.NumCPU())
 
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer cancel()
 	if err := t.store(ctx); err != nil {
 		return err
 	}
-	if err := t.startHosts(ctx, &wg); err != nil {
-		return err
+	defer t.stopHosts()
+	for _, how := range []string{"all start without files", "all restart"} {
+		t.stopHosts()
+		if err := t.startHosts(ctx, how); err != nil {
+			return err
+		}
 	}
 	if err := t.timeApplies(ctx); err != nil {
 		return err
@@ -176,14 +183,32 @@ func (t *trial) received() float64 {
 	return float64(sum) / float64(t.hosts)
 }
 
-func (t *trial) startHosts(ctx context.Context, wg *sync.WaitGroup) error {
+func (t *trial) stopHosts() {
+	if t.stop != nil {
+		t.stop()
+	}
+	t.running.Wait()
+	t.clients = nil
+}
+
+// startHosts starts all hosts at once, once the consumers of their last run have gone.
+func (t *trial) startHosts(ctx context.Context, how string) error {
+	err := until(ctx, func() bool {
+		consumers, err := countConsumers(ctx, t.nc)
+		return err == nil && consumers == 0
+	})
+	if err != nil {
+		return err
+	}
+	ctx, t.stop = context.WithCancel(ctx)
 	own := make([]int, t.hosts)
 	for i := range t.ports {
 		own[t.hostOf(i)]++
 	}
 	memory, start := memoryInUse(), time.Now()
+	serversBefore, hostsBefore := t.cluster.cpu()
 	for i := range t.hosts {
-		h, err := startHost(ctx, wg, i, t.cluster.urls)
+		h, err := startHost(ctx, &t.running, i, t.cluster.urls, filepath.Join(t.cluster.dir, hostName(i)))
 		if err != nil {
 			return err
 		}
@@ -197,7 +222,9 @@ func (t *trial) startHosts(ctx context.Context, wg *sync.WaitGroup) error {
 			return fmt.Errorf("host %d did not get its ports (%s): %w", i, h.Health().Reason, err)
 		}
 	}
-	row("all start at once: every host in sync", "%s", time.Since(start).Round(time.Millisecond))
+	servers, hosts := t.cluster.cpu()
+	row(how+": all in sync", "%s; CPU time of the servers %s, of the hosts %s",
+		time.Since(start).Round(time.Millisecond), servers-serversBefore, hosts-hostsBefore)
 	row("received by a host to get in sync", "%.0f KiB", t.received()/1024)
 	row("memory of a host", "%.0f KiB", (memoryInUse()-memory)/float64(t.hosts)/1024)
 	for _, h := range t.clients {

@@ -34,14 +34,28 @@ func (c *change) load(feeds []string, snap kv.Snapshot) {
 	for _, f := range feeds {
 		c.loaded[f] = snap.Seq
 	}
-	maps.DeleteFunc(c.entries, func(k string, _ kv.Entry) bool {
-		_, loaded := c.loaded[feedOf(k)]
-		return loaded
-	})
+	c.forget(c.loaded)
 	for k, e := range snap.Entries {
 		if _, loaded := c.loaded[feedOf(k)]; loaded {
 			c.entries[k], c.newest = e, max(c.newest, e.Seq)
 		}
+	}
+}
+
+// extend adds the entries and the feeds of a later change.
+func (c *change) extend(later *change) {
+	c.forget(later.loaded)
+	maps.Copy(c.loaded, later.loaded)
+	maps.Copy(c.entries, later.entries)
+}
+
+// forget drops the entries of some feeds.
+func (c *change) forget(feeds map[string]uint64) {
+	if len(feeds) > 0 {
+		maps.DeleteFunc(c.entries, func(k string, _ kv.Entry) bool {
+			_, forgotten := feeds[feedOf(k)]
+			return forgotten
+		})
 	}
 }
 
@@ -99,6 +113,7 @@ func (s *session) commit(ctx context.Context, c *change) error {
 	}
 	s.through, c.through = through, seq
 	s.view.update(s.side, c)
+	s.book.note(c, through)
 	return nil
 }
 

@@ -96,9 +96,9 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 	c.mirrors = [2]*mirror{
 		desiredSide: {
 			bucket: kv.Bucket{Conn: nc, Name: schema.DesiredBucket, Anchor: schema.MarkerKey, Timeout: maxTimeout}, idleHeartbeat: time.Second,
-			admit: c.admitDesired,
+			admit: c.admitDesired, book: openCopyBook(opts.StateDir, opts.Log),
 		},
-		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus},
+		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}
 	for i, m := range c.mirrors {
 		m.view, m.side, m.restart = c.view, side(i), make(chan struct{}, 1)
@@ -113,6 +113,7 @@ func (c *Client) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	savedStore := c.Health().Store
 	wg.Go(func() { c.remember(ctx, savedStore) })
+	wg.Go(func() { c.mirrors[desiredSide].book.run(ctx) })
 	wg.Go(func() { c.checkSegments(ctx) })
 	for _, m := range c.mirrors {
 		wg.Go(func() { m.run(ctx) })

@@ -1,9 +1,7 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,11 +9,9 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/ovsagentd/ovsagentd/internal/disk"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 )
 
@@ -27,7 +23,6 @@ const (
 )
 
 // memory is what a host keeps on its disk for the case that the store is lost or damaged while its agent is stopped.
-// The file is compressed, which gives it a checksum too.
 type memory struct {
 	Version int                   `json:"version"`
 	Store   string                `json:"store"`
@@ -35,19 +30,8 @@ type memory struct {
 	Peers   map[string]knownPeers `json:"peers,omitempty"`
 }
 
-func readMemory(dir string) (memory, error) {
-	var m memory
-	data, err := os.ReadFile(filepath.Join(dir, memoryFile))
-	if err != nil {
-		return m, err
-	}
-	text, err := gzip.NewReader(bytes.NewReader(data))
-	if err == nil {
-		data, err = io.ReadAll(text)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &m)
-	}
+func readMemory(dir string) (m memory, err error) {
+	err = readCompressed(filepath.Join(dir, memoryFile), func(r io.Reader) error { return json.NewDecoder(r).Decode(&m) })
 	if err == nil && m.Version != memoryVersion {
 		err = fmt.Errorf("it has version %d, and this release reads version %d", m.Version, memoryVersion)
 	}
@@ -55,12 +39,7 @@ func readMemory(dir string) (memory, error) {
 }
 
 func writeMemory(dir string, m memory) error {
-	var data bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&data, gzip.HuffmanOnly) // It fails only for an unknown level.
-	if err := errors.Join(json.NewEncoder(w).Encode(m), w.Close()); err != nil {
-		return err
-	}
-	return disk.WriteFile(filepath.Join(dir, memoryFile), data.Bytes())
+	return writeCompressed(filepath.Join(dir, memoryFile), func(w io.Writer) error { return json.NewEncoder(w).Encode(m) })
 }
 
 // recall takes up what the last run left. The host can do without it, so a file that cannot be read is only logged.

@@ -26,6 +26,7 @@ type mirror struct {
 	bucket        kv.Bucket
 	view          *view
 	side          side
+	book          *copyBook
 	idleHeartbeat time.Duration
 	// fixed, if set, is a family of feeds that the consumer always has, in place of the bucket's anchor.
 	fixed string

@@ -10,11 +10,12 @@ import (
 )
 
 // directGet asks for the latest messages of Subjects, or for the first message that matches Next. It leaves out
-// those before From.
+// those before From, and all but the first Batch.
 type directGet struct {
 	Subjects []string `json:"multi_last,omitempty"`
 	Next     string   `json:"next_by_subj,omitempty"`
 	From     uint64   `json:"seq,omitempty"`
+	Batch    int      `json:"batch,omitempty"`
 	MaxBytes int      `json:"max_bytes,omitempty"`
 }
 

@@ -1,0 +1,144 @@
+package client
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
+)
+
+const (
+	copiesFile    = "nats-copy.gob.gz"
+	copiesVersion = 1
+	// copyInterval is well below the life of a tombstone, so that after a crash the changes since can still be read.
+	copyInterval = time.Minute
+)
+
+// savedCopies is the content of the file.
+type savedCopies struct {
+	Version int
+	Feeds   map[string]kv.Copy
+}
+
+// copyBook keeps on the disk what a host has read of the desired state, so that its next run reads only the changes.
+// It holds in memory only what it has yet to write. Without a directory it does nothing.
+type copyBook struct {
+	dir string
+	log zerolog.Logger
+
+	mu sync.Mutex
+	// earlier has the last run's copies, until the first save.
+	earlier map[string]kv.Copy
+	// unsaved has the changes since the last save, and through the position of each feed after them.
+	unsaved *change
+	through map[string]uint64
+}
+
+func openCopyBook(dir string, log zerolog.Logger) *copyBook {
+	b := &copyBook{dir: dir, log: log, unsaved: newChange()}
+	if dir != "" {
+		b.earlier = b.load()
+	}
+	return b
+}
+
+// load returns nothing for a file that cannot be read. The host then reads from the server what it had there.
+func (b *copyBook) load() map[string]kv.Copy {
+	var saved savedCopies
+	path := filepath.Join(b.dir, copiesFile)
+	err := readCompressed(path, func(r io.Reader) error { return gob.NewDecoder(r).Decode(&saved) })
+	if err == nil && saved.Version != copiesVersion {
+		err = fmt.Errorf("it has version %d, and this release reads version %d", saved.Version, copiesVersion)
+	}
+	if err == nil {
+		return saved.Feeds
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		b.log.Warn().Err(err).Str("file", path).Msg("ignoring a file that cannot be read")
+	}
+	return nil
+}
+
+func (b *copyBook) copies() map[string]kv.Copy {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.earlier
+}
+
+// note takes a change that has been committed, and the position of each feed that is followed.
+func (b *copyBook) note(c *change, through map[string]uint64) {
+	if b.dir == "" {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.unsaved.extend(c)
+	b.through = maps.Clone(through)
+}
+
+// run saves now and then, and when ctx ends.
+func (b *copyBook) run(ctx context.Context) {
+	// Hosts that have started together do not all write at once.
+	for pause := copyInterval/4 + kv.Jitter(copyInterval/4); ctx.Err() == nil; pause = copyInterval {
+		_ = kv.Sleep(ctx, pause) // The end of ctx is a reason to save too.
+		if err := b.save(); err != nil {
+			b.log.Debug().Err(err).Msg("cannot save this host's copy of the store")
+		}
+	}
+}
+
+func (b *copyBook) save() error {
+	b.mu.Lock()
+	c, through := b.unsaved, b.through
+	if len(c.entries) == 0 {
+		b.mu.Unlock()
+		return nil
+	}
+	b.earlier, b.unsaved = nil, newChange()
+	b.mu.Unlock()
+	saved := savedCopies{copiesVersion, updateCopies(b.load(), c, through, time.Now())}
+	err := writeCompressed(filepath.Join(b.dir, copiesFile), func(w io.Writer) error { return gob.NewEncoder(w).Encode(saved) })
+	if err != nil { // The file lacks these changes, so later ones must not be put on top of it alone.
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		c.extend(b.unsaved)
+		b.unsaved = c
+	}
+	return err
+}
+
+// updateCopies returns the copies of the feeds in through, after a change. It leaves out the tombstones that have expired.
+func updateCopies(old map[string]kv.Copy, c *change, through map[string]uint64, now time.Time) map[string]kv.Copy {
+	copies := map[string]kv.Copy{}
+	add := func(feed string, e kv.Entry) {
+		if to, ok := copies[feed]; ok && (!e.Deleted || now.Sub(e.Written) < 2*kv.TombstoneTTL) {
+			to.Entries = append(to.Entries, e)
+			copies[feed] = to
+		}
+	}
+	for feed, seq := range through {
+		_, loaded := c.loaded[feed]
+		if _, had := old[feed]; loaded || had {
+			copies[feed] = kv.Copy{Through: seq}
+		}
+		for _, e := range old[feed].Entries {
+			if _, changed := c.entries[e.Key]; !loaded && !changed {
+				add(feed, e)
+			}
+		}
+	}
+	for k, e := range c.entries {
+		add(feedOf(k), e)
+	}
+	return copies
+}
