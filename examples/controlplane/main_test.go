@@ -50,7 +50,8 @@ func awaitPort(ctx context.Context, t *testing.T, host transport.Transport, id s
 		}
 	})
 	<-ctx.Done()
-	if stop(); port.ID != id {
+	stop()
+	if port.ID != id {
 		t.Fatalf("the host never got port %s", id)
 	}
 	return port

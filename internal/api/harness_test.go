@@ -73,7 +73,8 @@ func (s *site) startInstance() *instance {
 		done <- Serve(ctx, nc, NewStore(natskv.NewPublisher(nc, natskv.PublisherOptions{}), ""), ServiceOptions{Ready: func() { close(ready) }})
 	}()
 	i := &instance{nc, sync.OnceFunc(func() {
-		if cancel(); <-done != nil {
+		cancel()
+		if <-done != nil {
 			s.t.Error("the service failed")
 		}
 	})}

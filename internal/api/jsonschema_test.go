@@ -101,7 +101,8 @@ func wantFits(t *testing.T, definition, message string) {
 	compiled, err := jsonschema.NewCompiler().Compile(schemaFile + "#/$defs/" + definition)
 	check(t, err)
 	value, err := jsonschema.UnmarshalJSON(strings.NewReader(message))
-	if check(t, err); compiled.Validate(value) != nil {
+	check(t, err)
+	if compiled.Validate(value) != nil {
 		t.Errorf("%.300s is no %s: %v", message, definition, compiled.Validate(value))
 	}
 }

@@ -126,7 +126,8 @@ func (h *cloudHost) await(kind transport.ScopeKind, id string) transport.Record 
 		}
 	})
 	<-ctx.Done()
-	if stop(); record == nil {
+	stop()
+	if record == nil {
 		h.t.Fatalf("no %v %s", kind, id)
 	}
 	return record

@@ -120,7 +120,8 @@ func (c *checker) refuseUnlessTakeover(subject, format string, args ...any) {
 func Check(ctx context.Context, cfg *config.Config, takeover bool, logErr error) Report {
 	c := checker{cfg: cfg, takeover: takeover}
 	warnings, err := cfg.Check()
-	if c.refuse(aboutConfig, err); err == nil {
+	c.refuse(aboutConfig, err)
+	if err == nil {
 		c.add(Fine, aboutConfig, "host %s, control plane %s", cfg.Host, cfg.Kind())
 	}
 	if len(cfg.Files) > 0 {
@@ -149,7 +150,8 @@ func Check(ctx context.Context, cfg *config.Config, takeover bool, logErr error)
 // switch's database, which is empty if OVSDB is not up yet; the agent then judges its ports when it is.
 func preflight(ctx context.Context, cfg *config.Config, o Options) (monitor.Update, error) {
 	c := checker{cfg: cfg, takeover: o.Takeover, starting: true}
-	if c.thisHost(ctx); len(c.refusals) > 0 {
+	c.thisHost(ctx)
+	if len(c.refusals) > 0 {
 		return c.db, errors.Join(c.refusals...)
 	}
 	for _, f := range c.Findings {

@@ -41,7 +41,8 @@ func (c *checker) openvSwitch(ctx context.Context) {
 	c.version(ctx, *c.db.System)
 	c.bridges(ctx, c.db.Bridges.Put)
 	obstacles := settings.Obstacles(c.db)
-	if c.refuseStart(aboutPorts, errors.Join(obstacles...)); len(obstacles) == 0 {
+	c.refuseStart(aboutPorts, errors.Join(obstacles...))
+	if len(obstacles) == 0 {
 		c.add(Fine, aboutPorts, "nothing recorded on the switch conflicts with this configuration")
 	}
 	c.offloads()

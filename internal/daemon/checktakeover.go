@@ -23,7 +23,8 @@ func (c *checker) outgoingAgent(ctx context.Context) {
 	if c.outgoing.Replaced {
 		return
 	}
-	if c.iptables(ctx); !c.outgoing.Present {
+	c.iptables(ctx)
+	if !c.outgoing.Present {
 		c.bindings(ctx)
 	}
 	losses := c.outgoing.Losses(c.cfg)

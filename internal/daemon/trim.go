@@ -39,7 +39,8 @@ func (t trimmer) run(ctx context.Context) {
 			return
 		case <-t.quiet.C:
 		}
-		if runtimemetrics.Read(allocated); allocated[0].Value.Uint64()-trimmedAt >= trimAfter {
+		runtimemetrics.Read(allocated)
+		if allocated[0].Value.Uint64()-trimmedAt >= trimAfter {
 			trimmedAt = allocated[0].Value.Uint64()
 			debug.FreeOSMemory()
 		}

@@ -289,7 +289,8 @@ func (w *world) follow(kind transport.ScopeKind, id string) *mirror {
 func (w *world) known(kind transport.ScopeKind, id string) *mirror {
 	w.t.Helper()
 	m := w.follow(kind, id)
-	if w.settle(); !m.known {
+	w.settle()
+	if !m.known {
 		w.t.Fatalf("%s %s has no snapshot", kind, id)
 	}
 	return m

@@ -338,7 +338,8 @@ func (c *Conn) KeepAlive(ctx context.Context, interval time.Duration) error {
 		// An exchange in progress is a probe already, and its write may be stuck.
 		if c.turn.TryLock() {
 			err := c.Send(message(typeEchoRequest))
-			if c.turn.Unlock(); err != nil {
+			c.turn.Unlock()
+			if err != nil {
 				return err
 			}
 		}

@@ -95,7 +95,8 @@ func TestNetnsWorksAndUnplugLeavesNothing(t *testing.T) {
 	c.Apply(strings.NewReplacer("10.0.0.10,", "10.0.0.20,", "00:0a", "00:aa").Replace(resources))
 	wantIn(t, h.CLI("plug", "a", "--netns", netns), "already plugged as eth0")
 	addrs := ip(t, h, netns, "addr show eth0")
-	if wantIn(t, addrs, "10.0.0.20/25", "fa:16:3e:00:00:aa"); strings.Contains(addrs, "10.0.0.10/") {
+	wantIn(t, addrs, "10.0.0.20/25", "fa:16:3e:00:00:aa")
+	if strings.Contains(addrs, "10.0.0.10/") {
 		t.Errorf("the old address stayed:\n%s", addrs)
 	}
 	wantIn(t, ip(t, h, netns, "route"), "default via 10.0.0.1")

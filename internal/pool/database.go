@@ -129,7 +129,8 @@ func (db *database) apply(u monitor.Update) {
 		forget(uuid)
 	}
 	for uuid, i := range u.Interfaces.Put {
-		if forget(uuid); stored.IsPooled(i) && i.Bridge == db.options.Bridge {
+		forget(uuid)
+		if stored.IsPooled(i) && i.Bridge == db.options.Bridge {
 			db.rows[i.Name], db.names[uuid] = row{i}, i.Name
 		}
 	}

@@ -46,7 +46,8 @@ func (p *Pool) Run(ctx context.Context, full func()) {
 			filled = true
 			full()
 		}
-		if pause(ctx, tendInterval); !due {
+		pause(ctx, tendInterval)
+		if !due {
 			select {
 			case <-ctx.Done():
 			case <-p.wake:

@@ -120,7 +120,8 @@ func (t *Transport) state() state {
 		}
 		// A watch that is running knows better than one of the same scope that has stopped, even if it knows nothing yet.
 		for w := range t.active {
-			if delete(s.scopes, w.scope); w.answered {
+			delete(s.scopes, w.scope)
+			if w.answered {
 				s.scopes[w.scope] = w.live.Values()
 			}
 		}
@@ -139,7 +140,8 @@ func (t *Transport) forgetStopped(now time.Time) (lingering bool) {
 		case now.Sub(w.stopped) < linger:
 			lingering = true
 		default:
-			if delete(t.watches, w); t.phase == following {
+			delete(t.watches, w)
+			if t.phase == following {
 				delete(t.saved, w.scope)
 				t.dirty = true
 			}

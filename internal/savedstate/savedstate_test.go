@@ -74,7 +74,8 @@ func (r *run) watch(scopes ...transport.Scope) {
 			}
 			if !u.More {
 				maps.Copy(r.has, r.pending)
-				if clear(r.pending); r.onChange != nil {
+				clear(r.pending)
+				if r.onChange != nil {
 					r.onChange()
 				}
 			}
@@ -298,7 +299,8 @@ func TestUnfitFileIsIgnored(t *testing.T) {
 		"max_age":       func(o *Options) { o.MaxAge = time.Nanosecond },
 	} {
 		r := restart(t, saveOriginal(t), amend)
-		if r.step(blank()); len(r.has) > 0 || !strings.Contains(r.log.String(), why) || !r.plane.reported.Blank {
+		r.step(blank())
+		if len(r.has) > 0 || !strings.Contains(r.log.String(), why) || !r.plane.reported.Blank {
 			t.Errorf("%s: served %v, reported %+v and logged %s", why, r.has, r.plane.reported, &r.log)
 		}
 	}
@@ -335,7 +337,8 @@ func TestEveryTypeOfRecordCanBeLoaded(t *testing.T) {
 		loaded = append(loaded, reflect.TypeOf(r).Name())
 	}
 	slices.Sort(declared)
-	if slices.Sort(loaded); !slices.Equal(loaded, declared) {
+	slices.Sort(loaded)
+	if !slices.Equal(loaded, declared) {
 		t.Errorf("recordTypes has %v, and package transport has %v", loaded, declared)
 	}
 }

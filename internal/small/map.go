@@ -97,7 +97,8 @@ func (m *Map[K, V]) Delete(key K) {
 	if i := m.index(key); i >= 0 {
 		m.few = slices.Delete(m.few, i, i+1)
 	}
-	if delete(m.many, key); m.Len() == 0 {
+	delete(m.many, key)
+	if m.Len() == 0 {
 		*m = Map[K, V]{}
 	}
 }

@@ -41,7 +41,8 @@ func TestMergedDeltasHaveTheEffectOfTheOriginals(t *testing.T) {
 						t.Fatalf("key %d is both put and deleted", key)
 					}
 				}
-				if apply(got, d); !maps.Equal(got, want) {
+				apply(got, d)
+				if !maps.Equal(got, want) {
 					t.Fatalf("got %v, want %v", got, want)
 				}
 			},

@@ -20,7 +20,8 @@ func ToController(meter uint32) Action {
 
 // meterOfController reads what follows the subtype of a controller action.
 func meterOfController(c *openflow.Cursor) uint32 {
-	if c.Take(6); c.Uint(2) != controllerMeter {
+	c.Take(6)
+	if c.Uint(2) != controllerMeter {
 		return 0
 	}
 	c.Take(2)

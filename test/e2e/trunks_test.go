@@ -148,7 +148,8 @@ func TestPortsOfOneTrunkReachEachOther(t *testing.T) {
 			id, _ := arrived.VLAN()
 			got = append(got, id)
 		}
-		if slices.Sort(got); !slices.Equal(got, want) {
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Errorf("%s, sent under tag %d, came back under %v, want %v", f, tag, got, want)
 		}
 	}

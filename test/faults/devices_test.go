@@ -78,7 +78,8 @@ func TestAPortIsUpOnlyWhileItHasItsDevice(t *testing.T) {
 		m.waitRecorded()
 		m.h.StopAgent()
 		m.die()
-		if m.succeed(m.a.MAC); plugged {
+		m.succeed(m.a.MAC)
+		if plugged {
 			labtest.Must(t, m.a.Plug())
 		}
 		m.h.StartAgent()

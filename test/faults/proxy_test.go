@@ -73,7 +73,8 @@ func (p *proxy) pump(from, to net.Conn, pass func([]byte) bool) {
 			return
 		}
 		var ok bool
-		if p.locked(func() { ok = pass(buffer[:n]) }); !ok {
+		p.locked(func() { ok = pass(buffer[:n]) })
+		if !ok {
 			continue
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {

@@ -59,7 +59,8 @@ func TestFlowsGrowAsASum(t *testing.T) {
 	s.plugStubs(1, ports)
 	within := func(what string, got, limit int) {
 		t.Helper()
-		if t.Logf("%s: %d flows", what, got); got == 0 || got > limit {
+		t.Logf("%s: %d flows", what, got)
+		if got == 0 || got > limit {
 			t.Errorf("%s: %d flows, want 1 to %d", what, got, limit)
 		}
 	}

@@ -91,7 +91,8 @@ func (m *machine) execute(command, arguments string) progress {
 			Return *progress       `json:"return"`
 			Error  json.RawMessage `json:"error"`
 		}
-		if labtest.Must(m.t, m.replies.Decode(&reply)); reply.Error != nil {
+		labtest.Must(m.t, m.replies.Decode(&reply))
+		if reply.Error != nil {
 			m.t.Fatalf("%s: %s", command, reply.Error)
 		}
 		if reply.Return != nil {

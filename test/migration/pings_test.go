@@ -67,7 +67,8 @@ func startPings(t *testing.T, clients []*client) (wantLoss func(limit time.Durat
 				answered[string(f.Payload()[26:28])] = true
 			}
 			lost := time.Duration(sent[i]-len(answered)) * pingInterval
-			if t.Logf("%s lost %v of %d pings", cl.Name, lost, sent[i]); lost > limit {
+			t.Logf("%s lost %v of %d pings", cl.Name, lost, sent[i])
+			if lost > limit {
 				t.Errorf("%s lost %v, and the limit is %v", cl.Name, lost, limit)
 			}
 		}

@@ -96,7 +96,8 @@ func newWorld(t *rapid.T, r *rig) *world {
 	w.editTrunk()
 	var plugs strings.Builder
 	for n := range ports {
-		if w.editPort(n); n < firstSubport {
+		w.editPort(n)
+		if n < firstSubport {
 			w.plugged[devices()[n]] = n
 			plugs.WriteString(w.host.plugCommand(devices()[n], portID(n)))
 		}

@@ -187,7 +187,8 @@ func testHybridRefusals(t *testing.T, h *hybridHost) {
 	}
 	h.ours.wantCommand(t, append(weaker, "check", "--takeover"), 0,
 		"port "+h.guarded.Port+" on "+h.guarded.Device+": its security groups would no longer be enforced")
-	if wantNoWrites(); rules() != before {
+	wantNoWrites()
+	if rules() != before {
 		t.Errorf("iptables changed:\n%s", rules())
 	}
 }

@@ -204,7 +204,8 @@ func TestRequestsOnNATSReachThePoolOfTheirHost(t *testing.T) {
 	if r := ask("release", "{'port': 'any'}"); len(r.Changes) != 1 || r.Changes[0].Action != natskv.Deleted || exists(first.Netns) {
 		t.Errorf("release: %+v", r)
 	}
-	if s.h.CLI("release", "far"); exists(far.Netns) {
+	s.h.CLI("release", "far")
+	if exists(far.Netns) {
 		t.Error("a release on h1 left the namespace on h2")
 	}
 	s.waitOnly()

@@ -45,7 +45,8 @@ func TestWhichDevicesMayTakeOverAName(t *testing.T) {
 			h.Want(port, transport.Up, "")
 			d.Index, d.MAC = 11, c.mac
 			plug(h, d, c.peer)
-			if h.Want(port, c.want, ""); h.IsOpen(1) != (c.want == transport.Up) {
+			h.Want(port, c.want, "")
+			if h.IsOpen(1) != (c.want == transport.Up) {
 				t.Errorf("open: %t", h.IsOpen(1))
 			}
 		})

@@ -122,7 +122,8 @@ func TestWorkingPortsKeepWhatTheyHaveAndGetNoMoreThanTheBudget(t *testing.T) {
 	before := len(h.Lines())
 	h.Start()
 	h.Wait(time.Second)
-	if h.Want("a", transport.Up, "limits.flows_per_port"); len(h.Lines()) != before || !h.IsOpen(1) {
+	h.Want("a", transport.Up, "limits.flows_per_port")
+	if len(h.Lines()) != before || !h.IsOpen(1) {
 		t.Errorf("there were %d flows, and now %d", before, len(h.Lines()))
 	}
 

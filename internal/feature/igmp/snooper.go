@@ -242,7 +242,8 @@ func (s *Snooper) place(l Listener, state *listenerState, on map[netip.Addr]bool
 	for group := range state.on {
 		if list := (List{l.VLAN, group}); !on[group] {
 			s.changed[list] = true
-			if delete(s.lists[list], l.Port); len(s.lists[list]) == 0 {
+			delete(s.lists[list], l.Port)
+			if len(s.lists[list]) == 0 {
 				delete(s.lists, list)
 			}
 		}

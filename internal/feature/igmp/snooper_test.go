@@ -58,7 +58,8 @@ func (b *bench) want(t *testing.T, when string, want ...string) {
 	for l := range b.lists {
 		got = append(got, l.Group.String())
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Fatalf("%s it is on the lists %v, want %v", when, got, want)
 	}
 }

@@ -79,10 +79,12 @@ func TestABarEndsAlthoughTheSwitchKeepsExpiredFragments(t *testing.T) {
 	red := func(int) limits.Datagram { return from(1, 1, 2) }
 	f.flood(red)
 	f.now = f.now.Add(20 * time.Second)
-	if f.look(); f.barred(red(0)) {
+	f.look()
+	if f.barred(red(0)) {
 		t.Error("the sender is still barred")
 	}
-	if f.flood(red); !f.barred(red(0)) {
+	f.flood(red)
+	if !f.barred(red(0)) {
 		t.Error("the sender is not barred for its second flood")
 	}
 }

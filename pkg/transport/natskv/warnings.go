@@ -64,7 +64,8 @@ func warnOfStranded(env schema.Planning, n, stored Network) {
 			}
 		}
 	}
-	if slices.SortFunc(stranded, func(a, b schema.Ref) int { return strings.Compare(a.ID, b.ID) }); len(stranded) > 0 {
+	slices.SortFunc(stranded, func(a, b schema.Ref) int { return strings.Compare(a.ID, b.ID) })
+	if len(stranded) > 0 {
 		env.Warn("subnets", "this leaves addresses outside every subnet, where DHCP will not renew them: %s", schema.FirstFew(stranded, ", "))
 	}
 }

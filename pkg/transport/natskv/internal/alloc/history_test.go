@@ -17,7 +17,8 @@ func TestCandidatesAreTheUnusedAndThenTheLongestFree(t *testing.T) {
 			n := rapid.Uint32Range(0, 12).Draw(t, "value")
 			isN := func(m uint32) bool { return m == n }
 			unused, freed = slices.DeleteFunc(unused, isN), slices.DeleteFunc(freed, isN)
-			if h.Take(Number(n)); rapid.Bool().Draw(t, "release") {
+			h.Take(Number(n))
+			if rapid.Bool().Draw(t, "release") {
 				h.Release(Number(n))
 				if allowed[0].Contains(Number(n)) || allowed[1].Contains(Number(n)) {
 					freed = append(freed, n)

@@ -118,7 +118,8 @@ func firstToFetch(entries map[string]Entry) uint64 {
 			live = append(live, e.Seq)
 		}
 	}
-	if slices.Sort(live); len(live) == 0 {
+	slices.Sort(live)
+	if len(live) == 0 {
 		return first
 	}
 	return min(first, live[max(0, len(live)-witnesses)])
