@@ -48,7 +48,7 @@ func TestAQuestionForASecuredAddressReachesOnlyThoseWhoMayHaveIt(t *testing.T) {
 	w.want(t, asker, arp(asker.MAC, netip.IPv4Unspecified(), asker.IPv4()), everybody...)
 	w.want(t, asker, solicitation(asker.MAC, netip.IPv6Unspecified(), asker.IPv6()), everybody...)
 
-	const pairs = "allowed_address_pairs: [{ip_address: 10.0.0.2/31}, {ip_address: 'fd00::2'}]"
+	const pairs = "allowed_address_pairs: [{ip: 10.0.0.2/31}, {ip: 'fd00::2'}]"
 	declare(c, "", other.with(pairs), port{"fourth", "red", "h1", 4, pairs})
 	w.awaitQuestions(t, asker, 2, everybody...)
 	w.awaitQuestions(t, asker, 4, "fourth")
@@ -73,7 +73,7 @@ func TestAQuestionLeavesTheHostOnlyIfTheAddressMayBeElsewhere(t *testing.T) {
 	w.want(t, asker, forOwner(), "owner")
 	w.await(t, vms[3], func() lab.Frame { return solicitation(mac(4), ipv6(4), ipv6(2)) }, "owner")
 
-	declare(c, "", far.with("allowed_address_pairs: [{ip_address: 10.0.0.2}, {ip_address: 'fd00::2'}]"))
+	declare(c, "", far.with("allowed_address_pairs: [{ip: 10.0.0.2}, {ip: 'fd00::2'}]"))
 	w.awaitQuestions(t, asker, 2, "owner", "far")
 	w.await(t, vms[3], func() lab.Frame { return arp(mac(4), ipv4(2), ipv4(2)) }, "asker", "owner", "other")
 

@@ -13,6 +13,7 @@ const (
 	solicited pipeline.Table = 139
 	compare   pipeline.Table = 175
 	ask       pipeline.Table = 176
+	toOwner   pipeline.Table = 148
 )
 
 const (
@@ -36,6 +37,10 @@ func tables() []pipeline.Declaration {
 	}, {
 		Table: ask, Name: "Ask", Does: "Sends the question to that port, the unsecured ports and the uplink; or floods it, for an address pair",
 		Default: pipeline.Return(), Next: next{pipeline.Forward, pipeline.Flood, leaving},
+	}, {
+		Table: toOwner, Name: "To owner", Does: "Takes such a question past the port's ingress limits, as a flood would go",
+		Default: pipeline.Otherwise("Gives it its own destination again", restoreAddress(), pipeline.Output.Goto()),
+		From:    next{pipeline.Ingress}, Next: next{pipeline.Output},
 	}}
 }
 
@@ -65,7 +70,7 @@ func fixedFlows() []flows.Flow {
 		ask.Flow(pipeline.Normal, readdressed()).Do(askHolders(), pipeline.CopyToUplink()),
 		ask.Flow(pipeline.Low, flows.Eq(regKind, question)).Do(flows.Load(regKind, 0), pipeline.FloodToAll()),
 		pipeline.Forward.Flow(pipeline.Low, readdressed()), // The owner is not plugged.
-		pipeline.Ingress.Flow(pipeline.Highest, readdressed()).Do(restoreAddress(), pipeline.Output.Goto()),
+		pipeline.Ingress.Flow(pipeline.Highest, readdressed()).Do(toOwner.Goto()),
 	}
 	// OpenFlow cannot compare two fields. They differ if one of them has a bit that the other lacks.
 	for bit := uint64(1); bit < 1<<32; bit <<= 1 {

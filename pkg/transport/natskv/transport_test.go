@@ -16,7 +16,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
-func wantEqual[T any](t *testing.T, want, got T, opts ...cmp.Option) {
+func wantEqual[T any](t testing.TB, want, got T, opts ...cmp.Option) {
 	t.Helper()
 	opts = append(opts, cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}))
 	if diff := cmp.Diff(want, got, opts...); diff != "" {
