@@ -20,11 +20,10 @@ func (c *checker) outgoingAgent(ctx context.Context) {
 		c.refuseUnlessTakeover(aboutTakeover, "cannot tell what Neutron's agent has in force: %v; "+
 			"mend that, or pass --takeover to go on regardless", err)
 	}
-	if c.outgoing.Replaced {
-		return
+	if !c.outgoing.Replaced {
+		c.iptables(ctx)
 	}
-	c.iptables(ctx)
-	if !c.outgoing.Present {
+	if !c.outgoing.Replaced && !c.outgoing.Present {
 		c.bindings(ctx)
 	}
 	losses := c.outgoing.Losses(c.cfg)

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/hybrid"
 	"github.com/ovsagentd/ovsagentd/internal/neutron"
 	"github.com/ovsagentd/ovsagentd/internal/openflow"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 )
 
@@ -30,7 +32,7 @@ const (
 type Outgoing struct {
 	// Present says that its flows are the ones on br-int, and Replaced that ovsagentd's are.
 	Present, Replaced bool
-	// Driver is Noop if there is no sign of another. Filtering says that it filters some port.
+	// Driver is Noop if there is no sign of another. Filtering says that it, or else ovsagentd, filters some port.
 	Driver    Driver
 	Filtering bool
 	// DVR says that it serves distributed routers, and L2Population that it forwards by the server's addresses.
@@ -63,7 +65,7 @@ func ReadFlows(ctx context.Context, ovs config.OVS, timeout time.Duration) (Outg
 		}
 		return all, nil
 	}
-	integration, err := peek(ovs.IntegrationBridge, entryTable, dvrTable, canaryTable, egressRulesTable)
+	integration, err := peek(ovs.IntegrationBridge, entryTable, dvrTable, canaryTable, egressRulesTable, uint8(pipeline.IngressProfile))
 	if err != nil {
 		return Outgoing{Driver: Noop}, err
 	}
@@ -76,7 +78,7 @@ func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
 	for _, f := range integration {
 		switch {
 		case stored.IsEntry(f.Cookie):
-			return Outgoing{Replaced: true, Driver: Noop}
+			return Outgoing{Replaced: true, Driver: Noop, Filtering: slices.ContainsFunc(integration, isOwnFilter)}
 		case f.Table == dvrTable:
 			o.DVR = true
 		case f.Table == egressRulesTable:
@@ -91,6 +93,10 @@ func judgeFlows(integration, tunnel []openflow.Flow) Outgoing {
 		o.L2Population = o.L2Population || f.Table == arpTable || f.Priority == pushedPriority
 	}
 	return o
+}
+
+func isOwnFilter(f openflow.Flow) bool {
+	return f.Table == uint8(pipeline.IngressProfile) && f.Priority > 0
 }
 
 // WithIPTables adds what iptables shows. Its rules outlive a restart of the switch.
@@ -117,6 +123,10 @@ func (o Outgoing) Losses(cfg *config.Config) (losses []error) {
 			"and directory that that agent reads, or pass --takeover to go on without", has, option, is, cfg.Origin(option)))
 	}
 	switch groups := cfg.SecurityGroup; {
+	case o.Replaced && o.Filtering && cfg.LacksFirewallDriver():
+		losses = append(losses, errors.New("this host's ports are filtered, and securitygroup.firewall_driver is not set; "+
+			"name every file and directory that the last run read, or set it to noop to switch the firewall off"))
+	case o.Replaced: // Whoever names a driver, or switches groups off, means it.
 	case o.Driver != Noop && !groups.HasDriver():
 		lose("has the "+string(o.Driver)+" firewall", "securitygroup.firewall_driver", "noop")
 	case o.Filtering && !groups.Enabled:

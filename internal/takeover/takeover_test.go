@@ -11,6 +11,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/config"
 	"github.com/ovsagentd/ovsagentd/internal/neutron"
 	"github.com/ovsagentd/ovsagentd/internal/openflow"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 )
 
@@ -33,22 +34,27 @@ func TestEachLossIsNamed(t *testing.T) {
 	const firewall, noop = "securitygroup.firewall_driver=openvswitch", "securitygroup.firewall_driver=noop"
 	canary, rebooted := openflow.Flow{Table: canaryTable}, judgeFlows(nil, nil)
 	filtering := judgeFlows([]openflow.Flow{canary, {Table: egressRulesTable, Priority: 70}}, nil)
+	entry := openflow.Flow{Cookie: pipeline.Entry.Flow(pipeline.Entering).Do(pipeline.Classify.Goto()).Cookie()}
+	ours := judgeFlows([]openflow.Flow{entry, {Table: uint8(pipeline.IngressProfile), Priority: pipeline.Normal}}, nil)
 	for name, c := range map[string]struct {
 		was      Outgoing
 		settings []string
 		want     string
 	}{
-		"the same firewall":   {filtering, []string{firewall}, ""},
-		"a forgotten driver":  {filtering, nil, "firewall_driver is noop"},
-		"groups switched off": {filtering, []string{firewall, "securitygroup.enable_security_group=false"}, "enable_security_group is false"},
-		"never a firewall":    {judgeFlows([]openflow.Flow{canary}, nil), nil, ""},
-		"DVR":                 {judgeFlows([]openflow.Flow{{Table: dvrTable}}, nil), nil, "enable_distributed_routing is false"},
-		"l2population":        {judgeFlows([]openflow.Flow{canary}, []openflow.Flow{{Table: arpTable}}), nil, "l2_population is false"},
-		"learned MACs":        {judgeFlows([]openflow.Flow{canary}, []openflow.Flow{{Table: unicastTable, Priority: 1}}), nil, ""},
-		"hybrid bindings":     {rebooted.WithBindings(neutron.Bindings{HybridPlug: true}), []string{noop}, "has the iptables_hybrid firewall"},
-		"groups, no driver":   {rebooted.WithBindings(neutron.Bindings{Secured: true}), nil, "firewall_driver is not set"},
-		"groups, noop chosen": {rebooted.WithBindings(neutron.Bindings{Secured: true}), []string{noop}, ""},
-		"a router's bindings": {rebooted.WithBindings(neutron.Bindings{Distributed: true}), nil, "enable_distributed_routing is false"},
+		"the same firewall":            {filtering, []string{firewall}, ""},
+		"a forgotten driver":           {filtering, nil, "firewall_driver is noop"},
+		"groups switched off":          {filtering, []string{firewall, "securitygroup.enable_security_group=false"}, "enable_security_group is false"},
+		"never a firewall":             {judgeFlows([]openflow.Flow{canary}, nil), nil, ""},
+		"DVR":                          {judgeFlows([]openflow.Flow{{Table: dvrTable}}, nil), nil, "enable_distributed_routing is false"},
+		"l2population":                 {judgeFlows([]openflow.Flow{canary}, []openflow.Flow{{Table: arpTable}}), nil, "l2_population is false"},
+		"learned MACs":                 {judgeFlows([]openflow.Flow{canary}, []openflow.Flow{{Table: unicastTable, Priority: 1}}), nil, ""},
+		"hybrid bindings":              {rebooted.WithBindings(neutron.Bindings{HybridPlug: true}), []string{noop}, "has the iptables_hybrid firewall"},
+		"groups, no driver":            {rebooted.WithBindings(neutron.Bindings{Secured: true}), nil, "firewall_driver is not set"},
+		"groups, noop chosen":          {rebooted.WithBindings(neutron.Bindings{Secured: true}), []string{noop}, ""},
+		"a restart without the driver": {ours, nil, "ports are filtered"},
+		"a restart with noop":          {ours, []string{noop}, ""},
+		"a restart as ever":            {judgeFlows([]openflow.Flow{entry}, nil), nil, ""},
+		"a router's bindings":          {rebooted.WithBindings(neutron.Bindings{Distributed: true}), nil, "enable_distributed_routing is false"},
 	} {
 		if err := errors.Join(c.was.Losses(load(t, c.settings...))...); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
