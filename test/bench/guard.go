@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -52,21 +53,25 @@ func flood(t *step, s subject) {
 	for range t.slowSamples {
 		labtest.Get(b.host.Appctl("revalidator/purge"))(t)
 		b.settle(t)
-		samples = append(samples, millis(processes{b.host.Vswitchd().PID()}.cpuDuring(func() {
-			next := time.Now()
-			for some := range slices.Chunk(frames, batch) {
-				for _, frame := range some {
-					// ENOBUFS is how a veth says that its far end dropped the frame.
-					if _, err := unix.Write(socket, frame); !errors.Is(err, unix.ENOBUFS) {
-						labtest.Must(t, err)
-					}
-				}
-				next = next.Add(pause)
-				time.Sleep(time.Until(next))
-			}
-			labtest.Get(b.host.Appctl("version"))(t) // It answers once it has had a turn at the frames.
-			awaitIdle(t, 100*time.Millisecond, 10*time.Second)
-		})))
+		used := processes{b.host.Vswitchd().PID()}.cpuDuring(func() { b.sendPaced(t, socket, slices.Chunk(frames, batch), pause) })
+		samples = append(samples, millis(used))
 	}
 	t.record(floodCPU, t.floodFrames, s, samples...)
+}
+
+// sendPaced writes batches of frames, and returns when the switch is done with them.
+func (b *bed) sendPaced(t *step, socket int, batches iter.Seq[[]lab.Frame], pause time.Duration) {
+	next := time.Now()
+	for some := range batches {
+		for _, frame := range some {
+			// ENOBUFS is how a veth says that its far end dropped the frame.
+			if _, err := unix.Write(socket, frame); !errors.Is(err, unix.ENOBUFS) {
+				labtest.Must(t, err)
+			}
+		}
+		next = next.Add(pause)
+		time.Sleep(time.Until(next))
+	}
+	labtest.Get(b.host.Appctl("version"))(t) // It answers once it has had a turn at the frames.
+	awaitIdle(t, 100*time.Millisecond, 10*time.Second)
 }

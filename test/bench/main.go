@@ -110,6 +110,8 @@ func (b *bench) measure() {
 		{"neighbour", b.wants(neighbourSection), b.among(ovsagentd), besideNeighbour},
 		{"writers", b.wants(writersSection), b.among(ovsagentd), writers},
 		{"guard", b.wants(guardSection), b.among(ovsagentd), guardedFlood},
+		{"taps", b.wants(guardSection), b.among(ovsagentd), throughTaps},
+		{"arp", b.wants(arpSection), subjects, arpRequests},
 	} {
 		for _, s := range part.subjects {
 			if part.wanted {

@@ -19,6 +19,8 @@ const (
 	floor subject = "floor"
 	// unguarded is ovsagentd with guard.enabled=false.
 	unguarded subject = "unguarded"
+	// copyingGuard is the guard on XDP.
+	copyingGuard subject = "xdp"
 	// oneWriter is ovsagentd with a single publisher.
 	oneWriter subject = "one-writer"
 	// emptyPool is ovsagentd with no warm device, so that an attach makes and plugs one.
@@ -28,13 +30,13 @@ const (
 )
 
 func subjects() []subject {
-	return []subject{ovsagentd, floor, ovn, python, unguarded, oneWriter, warmOVN, emptyPool}
+	return []subject{ovsagentd, floor, ovn, python, unguarded, copyingGuard, oneWriter, warmOVN, emptyPool}
 }
 
 func (s subject) title() string {
 	return map[subject]string{
 		ovsagentd: "ovsagentd", floor: "floor", ovn: "OVN", python: "Python agent", unguarded: "guard off", oneWriter: "one writer",
-		emptyPool: "empty pool", warmOVN: "OVN on a warm device",
+		emptyPool: "empty pool", warmOVN: "OVN on a warm device", copyingGuard: "guard on XDP",
 	}[s]
 }
 
@@ -64,6 +66,8 @@ const (
 	tcpRate                measureID = "tcp"
 	datapathFlows          measureID = "datapath-flows"
 	floodCPU               measureID = "flood-cpu"
+	tapCPU                 measureID = "tap-cpu"
+	arpCPU                 measureID = "arp-cpu"
 	neutronPing            measureID = "neutron-ping"
 	neutronActive          measureID = "neutron-active"
 	neutronServer          measureID = "neutron-server-cpu"
@@ -107,7 +111,7 @@ func measures() []measure {
 		{attachRate, "# new ports, by 8 clients at once", "a second", false, []target{{bound: atLeast, limit: 10, peer: ovn}}},
 		{attachTail, "The 99th percentile of those #", "ms", false, nil},
 		{attachReconfigurations, "Reconfigurations for an attach and its release, # ports present", "count", false, []target{{bound: atMost, limit: 0}}},
-		{residentMemory, "Resident memory, # ports", "MB", false, []target{{bound: atMost, limit: 1, peer: ovn}}},
+		{residentMemory, "Resident memory, # ports", "MB", false, []target{{bound: atMost, limit: 0.8, peer: ovn}}},
 		{peakMemory, "Peak resident memory on the way to # ports", "MB", false, nil},
 		{idleCPU, "Idle CPU, # ports", "% of a core", false, idle},
 		{flowTotal, "Flows on br-int, # ports", "flows", false, []target{{bound: atMost, limit: 4000, below: 301}}},
@@ -123,6 +127,8 @@ func measures() []measure {
 		{tcpRate, "TCP between two ports", "Mbit/s", false, nil},
 		{datapathFlows, "Datapath flows for that TCP", "flows", false, nil},
 		{floodCPU, "ovs-vswitchd CPU for # frames from foreign MACs", "ms", false, []target{{bound: better, limit: 10, peer: unguarded}}},
+		{tapCPU, "CPU for # MB through a tap, with the kernel datapath's guard", "ms", false, []target{{bound: atMost, limit: 1.03, peer: unguarded}}},
+		{arpCPU, "ovs-vswitchd CPU for an ARP request for a local port, # present", "µs", false, []target{{bound: atMost, limit: 1, peer: ovn}}},
 		{neutronPing, "Neutron: plug to first ping", "ms", true, []target{{bound: better, limit: 100, peer: python}}},
 		{neutronActive, "Neutron: # ports to ACTIVE", "ms", true, []target{{bound: better, limit: 1.5, peer: python}}},
 		{neutronServer, "Neutron: the server's CPU time within that, # ports", "ms", false, nil},

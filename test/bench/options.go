@@ -28,6 +28,7 @@ const (
 	memorySection     section = "memory"
 	throughputSection section = "throughput"
 	guardSection      section = "guard"
+	arpSection        section = "arp"
 )
 
 // These keep every port within the addresses that numbered gives out.
@@ -47,6 +48,7 @@ type options struct {
 	neutronPorts, neutronMemoryPorts, rpcWorkers   int
 	floodFrames, iperfSeconds, neighbourFlows      int
 	applies, attachBurst                           int
+	arpPorts, arpRequests, tapMegabytes            int
 	attachSizes                                    []int
 	idleWindow, rest                               time.Duration
 }
@@ -55,7 +57,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	o := options{
 		sections: []section{
 			plugSection, frameSection, burstSection, firewallSection, neighbourSection, neutronSection, memorySection,
-			throughputSection, guardSection, writersSection, attachSection,
+			throughputSection, guardSection, writersSection, attachSection, arpSection,
 		},
 		subjects:  []subject{ovsagentd, ovn, python},
 		plugSizes: []int{0, 100, 500, 1000}, frameSizes: []int{100, 500}, burstSizes: []int{100, 500}, memorySizes: []int{300, 500},
@@ -86,6 +88,9 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	count(f, &o.applies, "applies", 400, maxPorts, "writers: applies in one sample")
 	count(f, &o.rpcWorkers, "rpc-workers", 1, 64, "neutron: the server's rpc_workers")
 	count(f, &o.floodFrames, "flood-frames", 150_000, 1_000_000, "guard: frames in a flood")
+	count(f, &o.tapMegabytes, "tap-megabytes", 1024, 100_000, "guard: what a sample sends through a tap")
+	count(f, &o.arpPorts, "arp-ports", 150, maxPorts-1, "arp: ports that are asked for")
+	count(f, &o.arpRequests, "arp-requests", 15_000, 1_000_000, "arp: requests in a sample")
 	count(f, &o.iperfSeconds, "iperf-seconds", 1, 30, "throughput: length of a sample")
 	f.DurationVar(&o.idleWindow, "idle", time.Minute, "how long idle CPU is watched; a minute covers whole periods of the agents' timers")
 	f.DurationVar(&o.rest, "rest", 1400*time.Millisecond, "how long ovsagentd gets for the work that it defers after a plug")
