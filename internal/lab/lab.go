@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -197,4 +198,16 @@ func (l *Lab) background(interrupt func() error, work func()) (stop func() error
 	})
 	l.onClose(stop)
 	return stop
+}
+
+// FlushProvider makes the provider wire forget where it has seen each MAC.
+func (l *Lab) FlushProvider() error {
+	entries, err := netlink.NeighList(0, unix.AF_BRIDGE)
+	for _, entry := range entries {
+		if entry.MasterIndex == l.provider.Attrs().Index && entry.State != netlink.NUD_PERMANENT {
+			entry.Flags = netlink.NTF_MASTER
+			err = errors.Join(err, netlink.NeighDel(&entry))
+		}
+	}
+	return err
 }

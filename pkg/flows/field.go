@@ -54,6 +54,7 @@ const (
 	CTZone
 	CTLabel
 	VLANPCP
+	PacketMark
 	fieldCount
 )
 
@@ -133,6 +134,7 @@ var fields = [fieldCount]fieldInfo{
 	XReg7:      {"xreg7", xregs | 7, 8, hexadecimal, 0},
 	CTZone:     {"ct_zone", nxm1 | 106, 2, decimal, 0},
 	CTLabel:    {"ct_label", nxm1 | 108, 16, hexadecimal, 0},
+	PacketMark: {"pkt_mark", nxm1 | 33, 4, hexadecimal, 0},
 }
 
 func (f Field) bits() int { return fields[f].size * 8 }

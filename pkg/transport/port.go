@@ -38,6 +38,8 @@ type Port struct {
 	// Arriving is set on the host that the port is migrating to, and differs with each move. The port's device there
 	// gets no frame until it has sent one, which PortStatus.Arrived then reports.
 	Arriving uint64
+	// Leaving is set on the host that the port is migrating from, if the target has Arriving.
+	Leaving bool
 	// DHCP says that the agent may answer this port's DHCP requests.
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.

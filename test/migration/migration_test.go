@@ -68,6 +68,30 @@ func TestSwitchOverOfABusyGuestLosesLittle(t *testing.T) {
 	})
 }
 
+// A switch counts frames up to a second late, and learns from them then. A frame that is sent late stands in for that.
+func TestALateFrameFromTheSourceCutsNeitherHostOff(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, cloudtest.New(t, cloudtest.Options{Hosts: 3, Provider: true}), provider)
+	twin := s.begin()
+	s.switchOver(twin)
+	s.wantAnsweredBy(twin)
+	// The twin is to say no more, so that it cannot put the bridges right.
+	labtest.Get(twin.Exec("sh", "-ec", silence))(t)
+
+	heard, echoes := labtest.Listen(t, s.clients[1], "late"), labtest.Listen(t, s.guest, "late")
+	labtest.Must(t, s.guest.Send(append(lab.ARPRequest(twin.MAC, twin.IPv4(), twin.IPv4()), "late"...)))
+	labtest.Get(heard.Await(1, lab.Patience))(t)
+	// A frame that is only counted teaches the physical network nothing, so that is made to forget.
+	labtest.Must(t, s.Lab.FlushProvider())
+	for _, client := range s.clients {
+		arrived := labtest.Listen(t, twin, "from "+client.Name)
+		stop := labtest.Repeat(t, client, datagram(client, twin, "from "+client.Name))
+		labtest.Get(arrived.Await(10, lab.Patience))(t)
+		stop()
+	}
+	labtest.WantSilence(t, "the source's own device", echoes)
+}
+
 func TestCompletingAMoveLosesNothingAndTheTargetIsFiltered(t *testing.T) {
 	onEachKindOfNetwork(t, func(t *testing.T, s *scene) {
 		h1, far := s.Hosts[0], s.clients[2]

@@ -49,8 +49,10 @@ func startPings(t *testing.T, clients []*client) (wantLoss func(limit time.Durat
 		})
 	}
 	awaitMore := func() {
-		for _, heard := range answers {
-			labtest.Get(heard.Await(heard.Count()+50, lab.Patience))(t)
+		for i, heard := range answers {
+			if _, err := heard.Await(heard.Count()+50, lab.Patience); err != nil {
+				t.Fatalf("%s: %v", clients[i].Name, err)
+			}
 		}
 	}
 	awaitMore()

@@ -85,11 +85,15 @@ func (s *scene) begin() (twin *lab.VM) {
 	return twin
 }
 
+// silence takes a VM's addresses away. IPv6 goes first, or it would report a second later that it has left its groups.
+const silence = "echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip address flush eth0"
+
 // switchOver does what a hypervisor does: it leaves the source's device plugged but silent, and announces the guest.
 func (s *scene) switchOver(twin *lab.VM) {
 	s.t.Helper()
-	// IPv6 goes first, or it would report a second later that it has left its groups.
-	labtest.Get(s.guest.Exec("sh", "-ec", "echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip address flush eth0"))(s.t)
+	labtest.Get(s.guest.Exec("sh", "-ec", silence))(s.t)
+	// A real guest is paused for longer than its last frames take. On a physical network, they would overrule the announcement.
+	labtest.WantReach(s.t, s.clients[0], lab.Ping(s.clients[1]))
 	labtest.Must(s.t, twin.Send(announcement(twin)))
 }
 

@@ -24,7 +24,7 @@ type index struct {
 func newIndex(found *wish.FoundFlows, role pipeline.Role) *index {
 	var spares []flows.Flow
 	for _, i := range found.Flows {
-		if i.Flow.Table() != uint8(pipeline.Entry) { // Those need no data of the control plane.
+		if i.Flow.Table() != uint8(pipeline.Entry) || vlanOf(i.Flow) != 0 { // The others need no data of the control plane.
 			spares = append(spares, i.Spares()...)
 		}
 	}

@@ -76,14 +76,26 @@ func refuseImpostors(p pipeline.Port) flows.Flow {
 	return pipeline.Learn.Flow(pipeline.Highest-1, p.VLAN.Is(), match.FromMAC(p.MAC), flows.Masked(pipeline.RegFlags, 0, either))
 }
 
-// yieldToTarget keeps a port's frames off the wire for a moment after its hypervisor has announced it elsewhere. The
-// physical bridge would otherwise learn again from the last ones, and keep this host's frames from the guest.
-func yieldToTarget(p pipeline.Port) flows.Flow {
-	const maxFlows = 4
-	group := uint64(pipeline.KeyOf("yield", string(p.MAC[:])))<<12 | uint64(p.VLAN)
-	firstPass := flows.Masked(pipeline.RegFlags, pipeline.FromUplink.Bit(), pipeline.FromUplink.Bit()|pipeline.SenderNoted.Bit())
-	return pipeline.Learn.Flow(pipeline.Highest-2, p.VLAN.Is(), match.FromMAC(p.MAC), match.Ethertype(match.EthRARP), firstPass).
-		Do(pipeline.Settle(group, pipeline.ToUplink, pipeline.Highest+1, maxFlows), pipeline.SenderNoted.Raise(), pipeline.Learn.Run())
+// echoMark is the packet mark of a leaving port's frames. A physical bridge floods them back to br-int too.
+const echoMark = 0x0a5d0001
+
+// keepUnlearned, in a physical bridge's first table, has it learn nothing from a leaving port's frames, by saying that
+// they come from no port. It would otherwise learn from the last ones after the guest's announcement on the wire, and
+// keep this host's frames from the guest.
+func keepUnlearned(t pipeline.Table, p pipeline.Port) flows.Flow {
+	return t.Flow(pipeline.Highest, match.Tagged(uint16(p.VLAN)), match.FromMAC(p.MAC), pipeline.SenderNoted.Off()).
+		Do(pipeline.SenderNoted.Raise(), flows.Load(flows.PacketMark, echoMark), flows.ComeFrom(flows.Controller), t.Run())
+}
+
+// admitFromWire takes the frames for an arriving port past a physical bridge's MAC table. That may learn from the
+// source's last frames after the announcement, and would then drop them all. tag is zero on a flat network.
+// The local VLAN is loaded only to say whose flow this is.
+func admitFromWire(p pipeline.Port, tag uint16, patch flows.OFPort) flows.Flow {
+	return pipeline.Entry.Flow(pipeline.Entering-1, match.Tagged(tag), match.ToMAC(p.MAC)).Do(p.VLAN.Load(), flows.Output(patch))
+}
+
+func dropEchoes() flows.Flow {
+	return pipeline.Arrived.Table().Flow(pipeline.Highest+1, flows.Eq(flows.PacketMark, echoMark))
 }
 
 // follow, on br-tun, sends a MAC's frames to the target of its move from the first frame that comes from there.

@@ -36,14 +36,15 @@ func Register(h *wish.Host) *Feature {
 		p.Wire.Gated = isArriving(p.Record)
 		return wish.Up()
 	})
-	h.Hooks.Prepare = append(h.Hooks.Prepare, func(_ *wish.View, p wish.Port) ([]flows.Flow, wish.Condition) {
-		switch {
-		case isArriving(p.Record) && p.Wire.Secured:
-			return []flows.Flow{refuseImpostors(p.Wire)}, wish.Up()
-		case mayBeLeaving(p.Record) && p.Segment.PhysicalNetwork != "":
-			return []flows.Flow{yieldToTarget(p.Wire)}, wish.Up()
+	h.Integration.Fixed = append(h.Integration.Fixed, dropEchoes())
+	h.Hooks.Prepare = append(h.Hooks.Prepare, func(v *wish.View, p wish.Port) (all []flows.Flow, _ wish.Condition) {
+		if isArriving(p.Record) && p.Wire.Secured {
+			all = append(all, refuseImpostors(p.Wire))
 		}
-		return nil, wish.Up()
+		if b := h.PhysicalBridge(p.Segment.PhysicalNetwork); b != nil {
+			steadyBridge(v, b, p)
+		}
+		return all, wish.Up()
 	})
 	h.Hooks.Wired = append(h.Hooks.Wired, f.awaitGuest)
 	h.Hooks.RemoteRecord = append(h.Hooks.RemoteRecord, func(v *wish.View, vlan pipeline.VLAN, r transport.Record) {
@@ -57,8 +58,18 @@ func Register(h *wish.Host) *Feature {
 // isArriving leaves out subports, because a hypervisor announces only the MAC of their parent.
 func isArriving(p transport.Port) bool { return p.Arriving != 0 && p.Parent == "" }
 
-// mayBeLeaving leaves out the ports of highly available routers, which have no hypervisor.
-func mayBeLeaving(p transport.Port) bool { return p.Replicated && p.Arriving == 0 && !p.Pinned }
+// steadyBridge keeps what a physical bridge learns late from cutting a migrating port off.
+func steadyBridge(v *wish.View, b *wish.Bridge, p wish.Port) {
+	if p.Record.Leaving {
+		b.Install(v, keepUnlearned(b.FirstTable, p.Wire))
+	}
+	if p.Record.Arriving == 0 {
+		return
+	}
+	if patch := b.OFPort(v, b.Far); patch != 0 {
+		b.Install(v, admitFromWire(p.Wire, uint16(p.Segment.ID), patch))
+	}
+}
 
 // awaitGuest holds back the frames of a port that is migrating here, and listens for its guest.
 func (f *Feature) awaitGuest(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {

@@ -47,7 +47,7 @@ func Register(h *wish.Host, o Options) {
 			Default: pipeline.Otherwise("`NORMAL`", flows.Output(flows.Normal)), Next: []pipeline.Table{toWire}, Dropped: pipeline.NotEntered,
 		}, pipeline.Declaration{
 			Table: toWire, Name: "To wire", Does: "Turns the local VLAN into the provider's, or into none on a flat network, then `NORMAL`",
-			Default: pipeline.Drop(), Dropped: "the physical bridge does not carry the network yet",
+			Default: pipeline.Drop(), Next: []pipeline.Table{toWire}, Dropped: "the physical bridge does not carry the network yet",
 		})
 	}
 	h.Hooks.Segment = append(h.Hooks.Segment, func(v *wish.View, s wish.Segment) wish.Condition { return join(v, h, s) })

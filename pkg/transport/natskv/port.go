@@ -119,7 +119,7 @@ func toPort(p Port, at schema.Delivery) transport.Port {
 	out := transport.Port{
 		ID: p.ID, Revision: at.Revision, Network: p.Network, MAC: p.MAC, IPs: p.IPs, PortSecurity: isOn(p.PortSecurity),
 		Groups: p.SecurityGroups, AdminUp: isOn(p.AdminUp), QoSPolicy: p.QoSPolicy, Parent: at.Parent, DHCP: true,
-		Replicated: at.Migrating, Arriving: at.Arriving,
+		Replicated: at.Migrating, Arriving: at.Arriving, Leaving: at.Migrating && at.Arriving == 0,
 	}
 	for _, pair := range p.AllowedAddressPairs {
 		out.AddressPairs = append(out.AddressPairs, transport.AddressPair{MAC: pair.MAC, Prefix: pair.IP.Prefix})
