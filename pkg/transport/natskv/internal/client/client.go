@@ -113,7 +113,7 @@ func (c *Client) Run(ctx context.Context) error {
 	var wg sync.WaitGroup
 	savedStore := c.Health().Store
 	wg.Go(func() { c.remember(ctx, savedStore) })
-	wg.Go(func() { c.mirrors[desiredSide].book.run(ctx) })
+	wg.Go(func() { c.mirrors[desiredSide].book.run(ctx, func() bool { return c.Health().Fresh }) })
 	wg.Go(func() { c.checkSegments(ctx) })
 	for _, m := range c.mirrors {
 		wg.Go(func() { m.run(ctx) })

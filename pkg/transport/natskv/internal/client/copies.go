@@ -69,9 +69,13 @@ func (b *copyBook) load() map[string]kv.Copy {
 	return nil
 }
 
-func (b *copyBook) copies() map[string]kv.Copy {
+// copies returns those that can help a read. Only one of all feeds is worth going to the disk for.
+func (b *copyBook) copies(full bool) map[string]kv.Copy {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.earlier == nil && full && b.dir != "" {
+		return b.load()
+	}
 	return b.earlier
 }
 
@@ -86,11 +90,14 @@ func (b *copyBook) note(c *change, through map[string]uint64) {
 	b.through = maps.Clone(through)
 }
 
-// run saves now and then, and when ctx ends.
-func (b *copyBook) run(ctx context.Context) {
+// run saves now and then unless the host is busy catching up, and when ctx ends.
+func (b *copyBook) run(ctx context.Context, isFresh func() bool) {
 	// Hosts that have started together do not all write at once.
 	for pause := copyInterval/4 + kv.Jitter(copyInterval/4); ctx.Err() == nil; pause = copyInterval {
 		_ = kv.Sleep(ctx, pause) // The end of ctx is a reason to save too.
+		if ctx.Err() == nil && !isFresh() {
+			continue
+		}
 		if err := b.save(); err != nil {
 			b.log.Debug().Err(err).Msg("cannot save this host's copy of the store")
 		}

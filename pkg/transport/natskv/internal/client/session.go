@@ -94,7 +94,7 @@ func (s *session) read(ctx context.Context, c *change, feeds []string, full bool
 		return nil
 	}
 	if len(feeds) > 0 {
-		snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(), max(s.floor, c.newest))
+		snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(full), max(s.floor, c.newest))
 		if err != nil {
 			return err
 		}
