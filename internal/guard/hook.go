@@ -17,7 +17,7 @@ var ErrWouldCopy = errors.New("this kernel has no tcx (Linux 6.6), and XDP would
 type Hook string
 
 const (
-	// XDP, in its generic mode, copies each frame. Nothing else comes before the userspace datapath's packet sockets.
+	// XDP copies each frame, in its generic mode. Nothing else comes before the userspace datapath's packet sockets.
 	XDP Hook = "XDP"
 	// TCX copies nothing, and comes before the kernel datapath.
 	TCX Hook = "tcx"

@@ -26,9 +26,11 @@ const (
 	RegList = RegProfile
 	// RegSet is the key of the address set that is being consulted.
 	RegSet = flows.XReg4
-	// RegSender and RegReceiver stand for the ends of a connection, once its frame has come back from conntrack.
-	// RegSender also keeps the sender's key while its MAC is looked up.
-	RegSender, RegReceiver = flows.XReg5, flows.XReg7
+	// RegSender stands for one end of a connection, once its frame has come back from conntrack. It also keeps the
+	// sender's key while its MAC is looked up.
+	RegSender = flows.XReg5
+	// RegReceiver stands for the other end.
+	RegReceiver = flows.XReg7
 	// RegGroup is the key of the security group whose rules are being consulted.
 	RegGroup = flows.XReg6
 )

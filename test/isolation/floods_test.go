@@ -36,7 +36,7 @@ func flood(from *lab.VM, least, most int, capture func(text string) []*lab.Captu
 		copies, distinct := 0, map[string]bool{}
 		for i, c := range captures {
 			for _, frame := range c.Frames() {
-				copies, distinct[fmt.Sprint(i, []byte(frame))] = copies+1, true
+				copies, distinct[fmt.Sprint(i, " ", string(frame))] = copies+1, true
 			}
 		}
 		if copies != len(distinct) || copies < least || copies > most {

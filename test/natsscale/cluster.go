@@ -81,12 +81,12 @@ func (c *cluster) stop() error {
 func (c *cluster) cpu() (servers, hosts time.Duration) {
 	of := func(pid int) time.Duration {
 		const tick = 10 * time.Millisecond
-		var user, system time.Duration
+		var user, system int
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // A server that has ended counts as idle.
 		if fields := strings.Fields(string(stat)); len(fields) > 14 {
 			_, _ = fmt.Sscan(fields[13]+" "+fields[14], &user, &system)
 		}
-		return (user + system) * tick
+		return time.Duration(user+system) * tick
 	}
 	for _, cmd := range c.servers {
 		servers += of(cmd.Process.Pid)
