@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -181,8 +182,10 @@ func TestCutInstanceLosesNothingThatItAcknowledged(t *testing.T) {
 		all += reply()
 	}
 	wantTexts(t, all, acknowledged...)
-	for i := range count {
-		wantTexts(t, all, fmt.Sprintf("'10.0.0.%d'", i+1))
+	// Racing writers set addresses aside for themselves, so these need not be the first ones.
+	addresses := regexp.MustCompile(`"10\.0\.0\.\d+"`).FindAllString(all, -1)
+	if len(addresses) != count || len(slices.Compact(slices.Sorted(slices.Values(addresses)))) != count {
+		t.Errorf("want %d different addresses, got %v", count, addresses)
 	}
 }
 
