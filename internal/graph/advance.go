@@ -83,29 +83,41 @@ func (g *Graph) turns() []turn {
 	return turns
 }
 
-// Advance takes steps in the lanes, and settles the graph after each. It stops when none is left, or when enough says
-// so; that is told whether the next step is for a small party.
+// Advance takes steps in the lanes, and settles the graph. It stops when none is left, or when enough says so; that is
+// told whether the next step is for a small party.
 func (g *Graph) Advance(enough func(small bool) bool) {
 	g.round++
-	for g.Backlog() > 0 {
-		var last turn
-		for _, t := range g.turns() {
-			if t.due() == 0 {
-				continue
-			}
-			// A step may start or release a small party's lane, so the order is worked out again before long work.
-			short := t.due() <= shortLane
-			if last.Lane != nil && (!short || last.isSmall() && !t.isSmall()) {
-				break
-			}
-			for first := true; t.due() > 0; first = false {
-				if (first || !short) && enough(t.isSmall()) {
-					return
-				}
-				t.step()
-				g.Settle()
-			}
-			last = t
-		}
+	for g.Backlog() > 0 && g.takeTurns(enough) {
 	}
+}
+
+// takeTurns gives the lanes their turns, for as long as their order holds. It returns false when it has done enough.
+func (g *Graph) takeTurns(enough func(small bool) bool) bool {
+	defer g.Settle()
+	var last turn
+	unsettled := 0
+	for _, t := range g.turns() {
+		if t.due() == 0 {
+			continue
+		}
+		// A step may start or release a small party's lane, so the order is worked out again before long work.
+		short := t.due() <= shortLane
+		if last.Lane != nil && (!short || last.isSmall() && !t.isSmall()) {
+			break
+		}
+		for first := true; t.due() > 0; first = false {
+			if (first || !short) && enough(t.isSmall()) {
+				return false
+			}
+			t.step()
+			// Whoever reads a thousand short lanes must not run again for every one of them.
+			unsettled++
+			if !short || t.isSmall() || unsettled >= shortLane {
+				g.Settle()
+				unsettled = 0
+			}
+		}
+		last = t
+	}
+	return true
 }
