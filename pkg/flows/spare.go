@@ -1,7 +1,9 @@
 package flows
 
 import (
+	"encoding/binary"
 	"iter"
+	"math"
 
 	"github.com/ovsagentd/ovsagentd/internal/openflow"
 )
@@ -32,15 +34,25 @@ func (i Installed) Spares() []Flow {
 // reencode gives a match from the switch the bytes that New would give it.
 func reencode(match string) string {
 	var conditions []Match
+	masks := map[Field]uint64{} // Of the 64-bit registers, which the switch writes as their halves.
 	for c := (&openflow.Cursor{Rest: []byte(match)}); len(c.Rest) > 0; {
 		m := nextCondition(c)
+		id := m.header >> 9
 		if f, known := fieldOf(m.header); known {
-			conditions = append(conditions, masked(f, m.value, m.mask))
-		} else if id := m.header >> 9; id&^0xf == nxm1 && id%2 == 0 {
-			if f, known := fieldOf((xregs | id&0xf/2) << 9); known { // It is the upper half of a 64-bit register.
-				conditions = append(conditions, Eq(f, lookup(match, f)))
+			if f == IPFrag && m.mask == nil { // The field has two bits, and the switch writes a mask of both as none.
+				m.mask = []byte{3}
 			}
+			conditions = append(conditions, masked(f, m.value, m.mask))
+		} else if f, known := fieldOf((xregs | id&0xf/2) << 9); known && id&^0xf == nxm1 {
+			half := uint64(math.MaxUint32)
+			if m.mask != nil {
+				half = uint64(binary.BigEndian.Uint32(m.mask))
+			}
+			masks[f] |= half << (32 * (1 - id%2))
 		}
+	}
+	for f, mask := range masks {
+		conditions = append(conditions, Masked(f, lookup(match, f), mask))
 	}
 	return encodeMatch(conditions)
 }

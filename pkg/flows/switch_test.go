@@ -105,6 +105,7 @@ func vocabulary() []flows.Flow {
 		flows.New(4, 6, ipv6, proto(58), flows.Eq(flows.ICMPv6Type, 136), flows.Eq(flows.ICMPv6Code, 0), flows.InPrefix(flows.NDTarget, v6)),
 		flows.New(4, 7, ipv6, flows.Masked(flows.IPFrag, 3, 3), flows.InPrefix(flows.IPv6Dst, netip.MustParsePrefix("fe80::/10"))),
 		flows.New(4, 8, ip, flows.InPrefix(flows.IPv4Src, netip.MustParsePrefix("0.0.0.0/0"))),
+		flows.New(4, 9, flows.Masked(flows.XReg7, 1<<40, 0xff<<40), flows.Masked(flows.XReg6, 1, 3), flows.Eq(flows.PacketMark, 7)),
 		flows.New(5, 1, arp, flows.Eq(flows.ARPOp, 1), flows.InPrefix(flows.ARPSPA, v4), flows.InPrefix(flows.ARPTPA, v4), flows.EqBytes(flows.ARPSHA, mac)).
 			Do(flows.Move(flows.ARPSHA, flows.ARPTHA), flows.Move(flows.ARPSPA, flows.ARPTPA), flows.Move(flows.EthSrc, flows.EthDst),
 				flows.LoadBytes(flows.EthSrc, mac), flows.Load(flows.ARPOp, 2), flows.Output(flows.Back)),
@@ -118,6 +119,12 @@ func TestTheSwitchReadsOurBytesAsItReadsOurText(t *testing.T) {
 	native := labtest.Get(b.host.Flows("br-int"))(t)
 	if c := flows.Diff(labtest.Get(b.Dump())(t), want); len(c.Add)+len(c.Delete) > 0 {
 		t.Errorf("these do not come back as they were sent:\n%s", strings.Join(texts(c.Add), "\n"))
+	}
+
+	for _, installed := range labtest.Get(b.Dump())(t) {
+		if len(installed.Spares()) == 0 {
+			t.Errorf("%s cannot be brought back", installed.Flow)
+		}
 	}
 
 	var text strings.Builder
