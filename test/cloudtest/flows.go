@@ -63,5 +63,11 @@ func (h *Host) WatchOpenFlow() func() []string {
 	labtest.Get(h.Appctl("vlog/set", "vconn:console:dbg"))(t)
 	logged := len(h.Vswitchd().Log())
 	write := regexp.MustCompile(`received: \w*(FLOW_MOD|METER_MOD|GROUP_MOD|PORT_MOD|BUNDLE|CT_FLUSH).*`)
-	return func() []string { return write.FindAllString(h.Vswitchd().Log()[logged:], -1) }
+	// Snooping sends a frame in a bundle of its own, which changes no flow that the agent writes.
+	isFrame := func(message string) bool {
+		return strings.Contains(message, "BUNDLE") && strings.Contains(message, "(xid=0x0)")
+	}
+	return func() []string {
+		return slices.DeleteFunc(write.FindAllString(h.Vswitchd().Log()[logged:], -1), isFrame)
+	}
 }
