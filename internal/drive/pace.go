@@ -39,10 +39,11 @@ func (pc *pace) learn(s *step, took time.Duration) {
 	}
 }
 
-// mayAdvance reports whether the lanes' work can be used now.
+// mayAdvance reports whether the lanes' work can be used now. After a refill it could not be weighed until the flows that
+// went have left the count of changes.
 func (p *Planner) mayAdvance() bool {
 	b := p.integration
-	return !p.inFlight && (b.phase == held || b.state().Up)
+	return !p.inFlight && !b.refilled && (b.phase == held || b.state().Up)
 }
 
 // advance lets the lanes add a portion to the next batch. Long ones stay out of a batch that has other work, though

@@ -1,6 +1,7 @@
 package firewall_test
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 	"time"
@@ -134,5 +135,45 @@ func TestWorkingPortsKeepWhatTheyHaveAndGetNoMoreThanTheBudget(t *testing.T) {
 	h.Want("a", transport.Up, "limits.flows_per_port")
 	if countRules(h) != 1 {
 		t.Errorf("there are %d rules", countRules(h))
+	}
+}
+
+func TestAProfileDoesNotRunAgainForEachOfItsManySets(t *testing.T) {
+	const sets = 1000
+	h, g := drivetest.New(t, sharedSet), transport.Group{ID: "db"}
+	for n := range uint16(sets) {
+		id := fmt.Sprint("set", n)
+		h.Put(drivetest.Scope(transport.AddressGroupScope, id), member(int(n)))
+		g.Rules = append(g.Rules, transport.Rule{Direction: transport.Ingress, Protocol: 17, PortMin: n + 1, PortMax: n + 1, RemoteAddressGroup: id})
+	}
+	h.Put(drivetest.Scope(transport.GroupScope, "db"), g)
+	before := h.Wishes.Graph.Runs()
+	h.ChangePort("a", func(p *transport.Port) { p.Groups = []string{"db"} })
+	h.Want("a", transport.Up, "")
+	// Each set has five owners of its own.
+	if runs, members := h.Wishes.Graph.Runs()-before, h.Count("=10.1."); members != sets || runs > 6*sets {
+		t.Errorf("%d members took %d runs", members, runs)
+	}
+}
+
+func TestTheFirstBatchToARestartedSwitchHasNoLargeGroup(t *testing.T) {
+	h := drivetest.New(t, sharedSet)
+	putGroup(h, "web", "", 3000)
+	// The long lanes stand back in every other batch that has other work, so this is tried after one and after two.
+	for round := range 4 {
+		h.Together(func() {
+			putGroup(h, "db", "", 1+round)
+			h.ChangePort("b", func(p *transport.Port) { p.Groups, p.IPs = []string{"db"}, []netip.Addr{member(round).Prefix.Addr()} })
+		})
+		first := -1
+		h.OnBatch = func() {
+			if first < 0 && h.Count("table=100") > 0 {
+				first = countRules(h)
+			}
+		}
+		h.Erase()
+		if first < 0 || first > 1+round || countRules(h) != 3001+round {
+			t.Errorf("round %d: the first batch had %d of %d rules", round, first, countRules(h))
+		}
 	}
 }
