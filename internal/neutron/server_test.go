@@ -170,7 +170,7 @@ func TestRealServer(t *testing.T) {
 	})
 	t.Run("partition", c.testPartition)
 	t.Run("agent deleted", c.testAgentDeleted)
-	rig.MaxMessageBytes = 400_000
+	rig.MaxMessageBytes = 250_000
 	t.Run("broker restart", c.testBrokerRestart)
 	t.Run("more ports than fit in a message", c.testLargePull)
 }
@@ -246,7 +246,7 @@ func (c cloud) testMigration(t *testing.T) {
 
 	c.BeginMigration(t, p.ID, "h2")
 	target.awaitKeys(t, p.ID)
-	seenBySource.awaitKeys(t, "peer/192.0.2.2")
+	seenBySource.awaitKeys(t, endpoint, "peer/192.0.2.2")
 	c.h2.report(t, up(p))
 	source.until(t, func() bool {
 		if slices.ContainsFunc(source.updates, func(u transport.Update) bool { return len(u.Delete) > 0 }) {
