@@ -23,10 +23,17 @@ tasks:
       - bin/ovsagentd demo {{.CLI_ARGS}}
 
   test:
-    desc: Run the tests under the race detector (./task test -- -run Demo ./internal/demo)
+    desc: Run the tests, most under the race detector (./task test -- -run Demo ./internal/demo, or ./... for all under it)
+    vars:
+      # These start the same agent as the other suites, and take several times as long under the detector.
+      SLOW: firewall|isolation|model|migration|bench|reuse
     cmds:
       - scripts/install-packages test
-      - go test -race -count=1 -timeout 15m {{.CLI_ARGS | default "./..."}}
+      - |
+        {{if .CLI_ARGS}}go test -race -count=1 -timeout 15m {{.CLI_ARGS}}{{else}}status=0
+        go test -race -count=1 -timeout 15m $(go list ./... | grep -vE '/test/({{.SLOW}})$') || status=$?
+        CGO_ENABLED=0 go test -trimpath -count=1 -timeout 15m $(go list ./... | grep -E '/test/({{.SLOW}})$') || status=$?
+        exit $status{{end}}
 
   test:neutron:
     desc: Run the tests that need RabbitMQ and neutron-server

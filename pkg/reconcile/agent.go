@@ -18,7 +18,7 @@ import (
 
 // Agent wires the ports of one host. Its methods may be called concurrently.
 type Agent struct {
-	cfg    Config
+	cfg    *Config
 	driver *drive.Driver
 	// host, features and guard may be used only on the driver's goroutine.
 	host     *wish.Host
@@ -34,7 +34,7 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	a := &Agent{cfg: cfg, host: wish.NewHost(cfg.IntegrationBridge)}
+	a := &Agent{cfg: &cfg, host: wish.NewHost(cfg.IntegrationBridge)}
 	a.features = feature.Register(a.host, cfg.features())
 	driver := cfg.driver()
 	driver.Services, driver.Admit = a.services(), a.admit
