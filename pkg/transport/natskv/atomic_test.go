@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -131,4 +132,38 @@ func TestCatchUpIsOneChange(t *testing.T) {
 	g.watch(h, transport.AddressGroupScope, "g1")
 	p.heal()
 	g.reached(t, 3, 2)
+}
+
+func TestAChangeDoesNotWaitForAllOfAnotherTenantsLargeRecords(t *testing.T) {
+	t.Parallel()
+	const groups, members = 4, 10_000
+	c := newCloud(t)
+	c.apply(base)
+	addresses := make([]natskv.Prefix, members)
+	for i := range addresses {
+		addresses[i].Prefix = netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 100, byte(i >> 7), byte(i << 1)}), 32)
+	}
+	for i := range groups {
+		c.applyAll(natskv.Resources{AddressGroups: []natskv.AddressGroup{{ID: fmt.Sprint("large", i), Addresses: addresses}}})
+	}
+
+	// The groups are asked for while NATS is stalled, so that the host finds them all unread at once.
+	var changes, delivered atomic.Int32
+	proxy := startProxy(t, c.node.Addr())
+	stalled := startHost(t, proxy.url, natskv.Options{Host: "h1"})
+	stalled.waitFresh()
+	resume := make(chan struct{})
+	proxy.intercept(func([]byte) bool { <-resume; return true })
+	for i := range groups {
+		t.Cleanup(stalled.Watch(transport.Scope{Kind: transport.AddressGroupScope, ID: fmt.Sprint("large", i)}, func(u transport.Update) {
+			if !u.More {
+				changes.Add(1)
+			}
+			delivered.Add(1)
+		}))
+	}
+	close(resume)
+	until(t, func() bool { return delivered.Load() == groups })
+	// Other changes can come only between two of these.
+	wantEqual(t, groups, int(changes.Load()))
 }

@@ -30,6 +30,8 @@ type session struct {
 	spread time.Duration
 	// lived is how long the mirror was current.
 	lived time.Duration
+	// sizes has the bytes of the feeds that readNewFeeds has left for later.
+	sizes map[string]int
 }
 
 type swap struct {
@@ -94,16 +96,22 @@ func (s *session) read(ctx context.Context, c *change, feeds []string, full bool
 		return nil
 	}
 	if len(feeds) > 0 {
-		snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(full), max(s.floor, c.newest))
+		snap, err := s.fetch(ctx, feeds, max(s.floor, c.newest), full)
 		if err != nil {
-			return err
-		}
-		if err := s.admit(ctx, feeds, snap, full); err != nil {
 			return err
 		}
 		c.load(feeds, snap)
 	}
 	return s.commit(ctx, c)
+}
+
+// fetch returns the present contents of some feeds, if they may be used.
+func (s *session) fetch(ctx context.Context, feeds []string, floor uint64, full bool) (kv.Snapshot, error) {
+	snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(full), floor)
+	if err == nil {
+		err = s.admit(ctx, feeds, snap, full)
+	}
+	return snap, err
 }
 
 func (s *session) follow(ctx context.Context) error {
@@ -150,7 +158,7 @@ func (s *session) follow(ctx context.Context) error {
 			err = s.verify(ctx)
 			s.schedule(due)
 		case <-s.view.changed[s.side]:
-			err = s.read(ctx, newChange(), s.view.unread(s.side), false)
+			err = s.readNewFeeds(ctx)
 			s.schedule(due)
 		case <-due.timer.C:
 			due.at = time.Time{}
