@@ -58,8 +58,8 @@ func (d *Demo) Run(ctx context.Context) (Report, error) {
 		{"Sending packets", d.connect},
 		{"Two tenants with the same addresses", d.isolate},
 		{"A security group", d.filter},
-		{"A new port in one request", d.attach},
 		{"Timing the plug", d.measure},
+		{"A new port in one request", d.attach},
 	} {
 		d.printf("%s\n", step.title)
 		if err := step.run(ctx); err != nil {
