@@ -115,7 +115,7 @@ tasks:
       - go test -count=1 -v -timeout 2h -tags soak ./test/soak {{.CLI_ARGS}}
 
   bench:
-    desc: Measure beside OVN and Neutron's agent into dist/bench, in about 25 minutes (./task bench -- -h)
+    desc: Measure beside OVN and Neutron's agent into dist/bench, in about 35 minutes (./task bench -- -h)
     interactive: true
     env: {CGO_ENABLED: "0"}
     vars:
