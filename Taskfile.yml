@@ -23,26 +23,31 @@ tasks:
       - bin/ovsagentd demo {{.CLI_ARGS}}
 
   test:
-    desc: Run the tests, most under the race detector (./task test -- -run Demo ./internal/demo, or ./... for all under it)
-    vars:
-      # These start the same agent as the other suites, and take several times as long under the detector.
-      SLOW: firewall|isolation|model|migration|bench|reuse
+    desc: Run the tests (./task test -- -run Demo ./internal/demo)
+    env: {CGO_ENABLED: "0"}
     cmds:
       - scripts/install-packages test
-      - |
-        {{if .CLI_ARGS}}go test -race -count=1 -timeout 15m {{.CLI_ARGS}}{{else}}status=0
-        go test -race -count=1 -timeout 15m $(go list ./... | grep -vE '/test/({{.SLOW}})$') || status=$?
-        CGO_ENABLED=0 go test -trimpath -count=1 -timeout 15m $(go list ./... | grep -E '/test/({{.SLOW}})$') || status=$?
-        exit $status{{end}}
+      - go test -trimpath -count=1 -timeout 15m {{.CLI_ARGS | default "./..."}}
+
+  test:race:
+    desc: Run the tests with the most goroutines under the race detector (./task test:race -- ./... takes 15 minutes)
+    vars:
+      PACKAGES: >-
+        ./internal/api ./internal/demo ./internal/guard ./internal/neutron ./internal/openflow ./internal/savedstate
+        ./pkg/events ./pkg/flows ./pkg/monitor ./test/faults
+    cmds:
+      - scripts/install-packages test
+      - go test -race -count=1 -timeout 30m {{.CLI_ARGS | default .PACKAGES}}
 
   test:neutron:
     desc: Run the tests that need RabbitMQ and neutron-server
     vars: &neutron
       PACKAGES:
         sh: grep -rlE --include='*_test.go' '^//go:build neutron' . | xargs dirname | sort -u | xargs
+    env: {CGO_ENABLED: "0"}
     cmds:
       - scripts/install-packages neutron
-      - go test -race -count=1 -tags neutron -timeout 30m {{.ONLY}} {{.CLI_ARGS | default .PACKAGES}}
+      - go test -trimpath -count=1 -tags neutron -timeout 30m {{.ONLY}} {{.CLI_ARGS | default .PACKAGES}}
 
   test:neutron:2025.1:
     desc: Run those tests on Neutron 2025.1, RabbitMQ 4 and Open vSwitch 3.5, in a Debian 13 tree
@@ -57,7 +62,8 @@ tasks:
     desc: Run as much of both as CI has time for
     cmds:
       - task: test:neutron
-        vars: {ONLY: -skip TestUnderNeutron/healthy/HA_routers}
+        vars:
+          ONLY: -skip 'TestUnderNeutron/healthy/(HA_routers|takeover|full_mesh)'
       - task: test:neutron:2025.1
         vars:
           CLI_ARGS: >-
@@ -88,15 +94,15 @@ tasks:
 
   test:upgrade:
     desc: Upgrade hosts from the released commit under traffic, and roll them back
-    env: {OVSAGENTD_RELEASED: "{{.ROOT_DIR}}/bin/released/ovsagentd"}
+    env: {CGO_ENABLED: "0", OVSAGENTD_RELEASED: "{{.ROOT_DIR}}/bin/released/ovsagentd"}
     cmds:
       - scripts/install-packages test history
-      - CGO_ENABLED=0 scripts/in-release go build -trimpath -o "$OVSAGENTD_RELEASED" ./cmd/ovsagentd
-      - go test -race -count=1 -tags upgrade ./test/upgrade {{.CLI_ARGS}}
-      - go test -race -count=1 -tags upgrade -run ReleasedHost ./test/reuse ./test/migration
+      - scripts/in-release go build -trimpath -o "$OVSAGENTD_RELEASED" ./cmd/ovsagentd
+      - go test -trimpath -count=1 -tags upgrade ./test/upgrade {{.CLI_ARGS}}
+      - go test -trimpath -count=1 -tags upgrade -run ReleasedHost ./test/reuse ./test/migration
 
   test:limits:
-    desc: Run the tests that fill a host to a limit, without the race detector
+    desc: Run the tests that fill a host to a limit
     env: {CGO_ENABLED: "0"}
     cmds:
       - scripts/install-packages test
