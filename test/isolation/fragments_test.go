@@ -2,6 +2,7 @@ package isolation_test
 
 import (
 	"bytes"
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -68,6 +69,24 @@ func TestAbandonedFragmentsReachNobodyElse(t *testing.T) {
 	for id, capture := range others {
 		labtest.WantSilence(t, id+" got fragments that were sent to red-b", capture)
 	}
+}
+
+// They then also meet whatever else is done to such a packet, as when it has a second receiver.
+func TestKeptFragmentsDoNotFollowAPacketToItsOtherReceivers(t *testing.T) {
+	t.Parallel()
+	pair := fmt.Sprintf(", allowed_address_pairs: [{ip: %s, mac: '%s'}]", ipv4(9), mac(9))
+	s := newSite(t, cloudtest.Options{}, "---\nsecurity_groups: [{id: plain, stateful: false, rules: ["+allIn+"]}]\n",
+		port("red-a", "red", 1, in("open")), port("red-b", "red", 2, in("open")), port("sender", "blue", 3, unsecured),
+		port("tracked", "blue", 4, in("open")+pair), port("untracked", "blue", 5, in("plain")+pair))
+	s.boot("red-a", "red-b", "sender", "tracked", "untracked")
+	leaked, carried := labtest.Listen(t, s.VM("untracked"), secret), labtest.Listen(t, s.VM("untracked"), "carrier")
+	for id := range uint16(20) {
+		labtest.Must(t, s.VM("red-a").Send(fragments(ipv4, id, 2)[0]))
+	}
+	time.Sleep(17 * time.Second)
+	labtest.Repeat(t, s.VM("sender"), lab.UDPFrame(mac(3), mac(9), netip.AddrPortFrom(ipv4(3), 9), netip.AddrPortFrom(ipv4(9), 9), []byte("carrier")))
+	labtest.Get(carried.Await(10, lab.Patience))(t)
+	labtest.WantSilence(t, "blue got red's fragments", leaked)
 }
 
 // The userspace datapath handles 32 packets at a time. The rest of a reassembled datagram joins the next ones.

@@ -104,10 +104,16 @@ func (s side) fixed() []flows.Flow {
 		pipeline.Tracked.On(), flows.Masked(flows.CTState, ctTracked|ctEstablished, ctTracked|ctEstablished|ctRelated|ctReply),
 		match.Unfragmented(),
 	}
+	track := flows.Track(pipeline.RegVLAN, uint8(s.state))
+	if s.start == pipeline.Ingress {
+		// A frame may have further receivers, which must not get the fragments that conntrack adds. The datapath works
+		// on a copy only for a clone that has the ct action itself.
+		track = flows.Clone(track)
+	}
 	for _, f := range match.Families() {
 		all = append(all,
 			s.start.Flow(pipeline.Low+2, f.Is(), pipeline.Stateless.On()).Do(s.profile.Goto()),
-			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.BeforeTracking.Run(), pipeline.Tracked.Raise(), flows.Track(pipeline.RegVLAN, uint8(s.state))),
+			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.BeforeTracking.Run(), pipeline.Tracked.Raise(), track),
 			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(commit(markDenied)))
 	}
 	return all
