@@ -104,8 +104,11 @@ func probe(ctx context.Context, c client.Client, timeout time.Duration) error {
 			return ctx.Err()
 		case <-tick.C:
 		}
-		echo, cancel := context.WithTimeout(ctx, timeout)
+		// libovsdb's Echo races with its own answer if it is cut short, so at the end of ctx it gets a moment to finish.
+		echo, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+		stop := context.AfterFunc(ctx, func() { time.AfterFunc(200*time.Millisecond, cancel) })
 		err := c.Echo(echo)
+		stop()
 		late := echo.Err() != nil // Echo would call that an incorrect response.
 		cancel()
 		if late {
