@@ -135,9 +135,13 @@ func TestAbandonedMoveChangesNothing(t *testing.T) {
 			all = slices.DeleteFunc(all, func(flow string) bool { return strings.Contains(flow, " hard_timeout=2,") })
 			return append(all, s.Hosts[0].CLI("get", "ports"))
 		}
+		// The userspace datapath can lose a tunnelled packet at any plug, with or without an agent.
+		twin := s.plugTwin()
+		s.wantAnsweredBy(s.guest)
 		wantAllArrived := s.startStreams(s.guest)
 		before := state()
-		twin := s.begin()
+		s.Hosts[0].CLI("move", guestPort, "h2")
+		s.Host("h2").WaitInstalled(twin, true)
 		s.Hosts[0].CLI("move", guestPort, "h1")
 		s.Host("h2").WaitInstalled(twin, false)
 		labtest.Must(t, twin.Send(announcement(twin)))

@@ -75,13 +75,18 @@ func onEachKindOfNetwork(t *testing.T, test func(*testing.T, *scene)) {
 // begin starts the move, and plugs the twin.
 func (s *scene) begin() (twin *lab.VM) {
 	s.t.Helper()
-	target := s.Host("h2")
-	target.CLI("move", guestPort, "h2")
+	s.Host("h2").CLI("move", guestPort, "h2")
+	twin = s.plugTwin()
+	s.Host("h2").WaitInstalled(twin, true)
+	return twin
+}
+
+func (s *scene) plugTwin() (twin *lab.VM) {
+	s.t.Helper()
 	config, _ := s.VMConfig(guestPort)
 	config.Name, config.Port = "twin", guestPort
-	twin = labtest.Get(target.AddVM(config))(s.t)
+	twin = labtest.Get(s.Host("h2").AddVM(config))(s.t)
 	labtest.Must(s.t, twin.Plug())
-	target.WaitInstalled(twin, true)
 	return twin
 }
 
