@@ -198,7 +198,8 @@ func (v *view) update(s side, c *change) {
 			continue
 		}
 		for k := range f.values {
-			if _, stored := c.entries[k]; !stored {
+			// A segment's report that has vanished was lost with its bucket, and stands until its host writes it again.
+			if _, stored := c.entries[k]; !stored && (s == desiredSide || !schema.IsSegmentStatusKey(k)) {
 				v.store(f, kv.Entry{Key: k, Deleted: true})
 			}
 		}
