@@ -111,7 +111,8 @@ type formerProfiles struct {
 }
 
 // reconcileFormer keeps the flows of a port's last profiles for a moment. Packets that the datapath sent into conntrack
-// before the change come out with one of those, and would be dropped without them.
+// before the change come out with one of those, and would be dropped without them. If the port is still filtered, its
+// present profile judges them, since the groups that it has left may have gained rules.
 func (f *Feature) reconcileFormer(v *wish.View, id string, last formerProfiles) formerProfiles {
 	// A port can pass through several profiles before any is written.
 	const most = 3
@@ -127,6 +128,9 @@ func (f *Feature) reconcileFormer(v *wish.View, id string, last formerProfiles) 
 	}
 	for _, key := range result.before {
 		f.profiles.Keep(v, key)
+		if p.IsUp() && p.Wire.Filtered && key.hash() != p.Wire.Profile {
+			f.Integration.Install(v, supersede(p.Wire, key.hash())...)
+		}
 	}
 	if len(result.before) > 0 && p.IsUp() && !p.Wire.Filtered {
 		f.Integration.Install(v, checkFlows(p.Wire)...)

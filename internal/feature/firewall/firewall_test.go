@@ -57,6 +57,9 @@ func TestAProfileOutlastsItsLastPortUntilTheDatapathHasCaughtUp(t *testing.T) {
 	if h.Count("tcp_dst=80") == 0 {
 		t.Error("the first profile went at once")
 	}
+	if h.Count("table=142,priority=70", "resubmit(,142)") == 0 {
+		t.Error("a packet with the first profile is not judged by the second")
+	}
 	h.Wait(time.Second)
 	regroup(h, "dns")
 	h.Wait(1500 * time.Millisecond)

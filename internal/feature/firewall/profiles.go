@@ -127,3 +127,14 @@ func profileFlows(key pipeline.Key, naming map[addressSet][]pipeline.Key) ([]flo
 	}
 	return all, nil
 }
+
+// supersede has a port's present profile judge the packets that come with a former one.
+func supersede(p pipeline.Port, former pipeline.Key) (all []flows.Flow) {
+	// When a profile is asked about a multicast packet, the port in the register is not one of its own.
+	ownPacket := flows.Masked(pipeline.RegFlags, 0, pipeline.Flooding.Bit()|pipeline.Asking.Bit())
+	for _, s := range []side{sideOf(transport.Egress), sideOf(transport.Ingress)} {
+		all = append(all, s.profile.Flow(pipeline.High, p.Is(), former.In(pipeline.RegProfile), ownPacket).
+			Do(p.Profile.Load(pipeline.RegProfile), s.profile.Run()))
+	}
+	return all
+}

@@ -85,7 +85,7 @@ func (s side) tables(name, port string, opposite side) []pipeline.Declaration {
 		Dropped: "connection tracking refuses it",
 	}, {
 		Table: s.profile, Name: name + " profile", Does: "Consults the " + port + "'s groups, and each address set that they name",
-		Default: pipeline.Drop(), Next: next{s.members, s.groups, s.verdict},
+		Default: pipeline.Drop(), Next: next{s.profile, s.members, s.groups, s.verdict},
 		Dropped: "the " + port + "'s security groups are not on the switch",
 	}, {
 		Table: s.members, Name: name + " members", Does: "Consults the groups again if the remote address is in the set",
