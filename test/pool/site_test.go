@@ -3,6 +3,7 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -119,8 +121,21 @@ func (s *site) reconfigurations() string {
 	s.t.Helper()
 	watch := labtest.Get(s.h.NewStopwatch())(s.t)
 	defer watch.Close()
-	labtest.Must(s.t, watch.Settle())
-	return labtest.Get(s.h.Appctl("coverage/read-counter", "bridge_reconfigure"))(s.t)
+	// The kernel holds back a new device's link events for up to a second.
+	const quiet = 1500 * time.Millisecond
+	var count string
+	var since time.Time
+	labtest.Eventually(s.t, func() error {
+		labtest.Must(s.t, watch.Settle())
+		if now := labtest.Get(s.h.Appctl("coverage/read-counter", "bridge_reconfigure"))(s.t); now != count {
+			count, since = now, time.Now()
+		}
+		if time.Since(since) < quiet {
+			return errors.New("the switch keeps reconfiguring")
+		}
+		return nil
+	})
+	return count
 }
 
 func (s *site) storedPorts() (ids []string) {
