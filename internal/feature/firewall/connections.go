@@ -74,6 +74,8 @@ func connectionFlows() []flows.Flow {
 	all := []flows.Flow{ends.Flow(pipeline.High, unlabelled).Do(pipeline.Stranger.Lower())}
 	for _, s := range []side{sideOf(transport.Egress), sideOf(transport.Ingress)} {
 		all = append(all,
+			// A fragment that the datapath has given up on is untracked, and its zone is whatever was in that memory.
+			s.state.Flow(checking+1, flows.Masked(flows.CTState, 0, ctTracked)),
 			s.state.Flow(unchecked, s.checked.Off()),
 			s.state.Flow(pipeline.Highest-1, pipeline.Stranger.On()).Do(pipeline.Relabel.Raise(), s.profile.Goto()))
 	}
