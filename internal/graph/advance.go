@@ -87,7 +87,8 @@ func (g *Graph) turns() []turn {
 // told whether the next step is for a small party.
 func (g *Graph) Advance(enough func(small bool) bool) {
 	g.round++
-	for g.Backlog() > 0 && g.takeTurns(enough) {
+	for more := true; more && g.Backlog() > 0; {
+		more = g.takeTurns(enough)
 	}
 }
 
