@@ -51,6 +51,8 @@ func (s *site) cni(command, container, netns, more string, env ...string) ([]byt
 func (s *site) sandbox(name string) string {
 	s.t.Helper()
 	labtest.Get(s.h.Exec("ip", "netns", "add", s.h.Netns+name))(s.t)
+	// A later lab may have the same names. The test may have deleted this one itself.
+	s.t.Cleanup(func() { _, _ = s.h.Exec("ip", "netns", "del", s.h.Netns+name) })
 	return "/run/netns/" + s.h.Netns + name
 }
 
