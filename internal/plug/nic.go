@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ovsagentd/ovsagentd/internal/api"
+	"github.com/ovsagentd/ovsagentd/internal/guest"
 	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -78,6 +79,11 @@ func NICOf(port natskv.Port, network natskv.Network) NIC {
 		routed := slices.ContainsFunc(nic.Gateways, func(g netip.Addr) bool { return g.Is4() == ip.Is4() })
 		if subnet.Gateway.IsValid() && !routed && !slices.Contains(port.IPs, subnet.Gateway) {
 			nic.Gateways = append(nic.Gateways, subnet.Gateway)
+		}
+		if len(subnet.DNS) == 0 && network.Domain != "" && ip.Is4() {
+			subnet.DNS = []netip.Addr{guest.Resolver()}
+			onLink := natskv.Route{Destination: natskv.Prefix{Prefix: netip.PrefixFrom(guest.Resolver(), 32)}, NextHop: netip.IPv4Unspecified()}
+			subnet.Routes = append(slices.Clip(subnet.Routes), onLink)
 		}
 		for _, server := range subnet.DNS {
 			if !slices.Contains(nic.DNS, server) {

@@ -112,6 +112,8 @@ func (d *decoder) value(n *yaml.Node, field string, v reflect.Value) {
 		d.fail(n, field, "%.40s is not a string; put it in quotes", n.Value)
 	case n.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool"}, n.ShortTag()):
 		d.fail(n, field, "has the tag %.40q, which is not supported; write the value itself", n.Tag)
+	case strings.HasSuffix(field, ".user_data"): // It is a file, and reaches the guest as it is.
+		v.SetString(n.Value)
 	default:
 		if err := setScalar(v, strings.TrimSpace(n.Value)); err != nil {
 			d.fail(n, field, "%v", err)

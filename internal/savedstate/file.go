@@ -26,6 +26,7 @@ func recordTypes() []transport.Record {
 	return []transport.Record{
 		transport.Binding{}, transport.Port{}, transport.Trunk{}, transport.QoSPolicy{}, transport.Group{}, transport.Member{},
 		transport.Network{}, transport.Endpoint{}, transport.Peer{}, transport.RouterMAC{}, transport.Move{},
+		transport.Router{}, transport.Gateway{}, transport.FloatingIP{}, transport.Station{}, transport.Outlet{},
 	}
 }
 

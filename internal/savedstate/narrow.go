@@ -14,7 +14,9 @@ type liveRecords = small.Map[string, transport.Record]
 // grantsAccess reports whether records of a kind have a say in who may talk to whom. The others only place and pace
 // the traffic, so their old and new values can be mixed.
 func grantsAccess(kind transport.ScopeKind) bool {
-	return kind != transport.HostScope && kind != transport.EndpointsScope && kind != transport.QoSScope
+	return !slices.Contains([]transport.ScopeKind{
+		transport.HostScope, transport.EndpointsScope, transport.QoSScope, transport.StationsScope, transport.OutletsScope,
+	}, kind)
 }
 
 // narrow returns the saved records of a scope less what its live records no longer allow. It adds no permission, so
@@ -44,6 +46,8 @@ func narrowRecord(saved, live transport.Record) transport.Record {
 		if now, ok := live.(transport.Group); ok {
 			return narrowGroup(old, now)
 		}
+	case transport.Router, transport.FloatingIP:
+		return live // They say where a packet goes, and the receiver's groups still judge it.
 	}
 	return saved
 }

@@ -36,8 +36,12 @@ type Network struct {
 	MTU uint16
 	// QoSPolicy applies to the ports that name none.
 	QoSPolicy string
-	// Subnets are needed only for DHCP and distributed routing.
+	// Subnets are needed only for DHCP and routing.
 	Subnets []Subnet
+	// Router is the ID of the Router that has the subnets' gateway addresses, if any.
+	Router string `json:",omitempty"`
+	// Domain, if set, is where the agent's resolver has the names of the network's ports.
+	Domain string `json:",omitempty"`
 	// Withheld says why the segment may not carry the network's frames yet, such as a host that still uses it for
 	// another network. Meanwhile the network's ports reach only each other on one host, and are reported waiting.
 	Withheld string
@@ -53,9 +57,21 @@ type Subnet struct {
 	Routes  []Route
 	// RouterMAC is the address of the subnet's distributed router, or zero.
 	RouterMAC MAC
+	// IPv6Mode is what the network's Router advertises for the subnet. With none, it advertises nothing.
+	IPv6Mode IPv6Mode `json:",omitempty"`
 }
 
-// Route is a static route that DHCP hands out.
+// IPv6Mode says how the guests of an IPv6 subnet get their addresses.
+type IPv6Mode string
+
+// The modes. With the first two, a guest makes its address from its MAC.
+const (
+	SLAAC           IPv6Mode = "slaac"
+	DHCPv6Stateless IPv6Mode = "dhcpv6-stateless"
+	DHCPv6Stateful  IPv6Mode = "dhcpv6-stateful"
+)
+
+// Route is a static route, of a Router or for DHCP to hand out.
 type Route struct {
 	Destination netip.Prefix
 	NextHop     netip.Addr

@@ -44,8 +44,17 @@ type Port struct {
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.
 	TxSteering string
+	// Guest is what the metadata service tells the port's guest.
+	Guest Guest `json:",omitzero"`
 	// Problem says why the record could not be understood. Such a port is kept closed and reported failed.
 	Problem string
+}
+
+// Guest is what a guest is told about itself.
+type Guest struct {
+	Hostname string
+	SSHKeys  []string
+	UserData string
 }
 
 // AddressPair is a source that a port may use. A zero MAC means the port's own.

@@ -27,7 +27,7 @@ type ScopeKind uint8
 
 // The kinds of scope.
 const (
-	// HostScope has no ID. It holds this host's Bindings, the Peers admitted on every network, and the RouterMACs.
+	// HostScope has no ID. It holds this host's Bindings and Gateways, the Peers admitted on every network, and the RouterMACs.
 	HostScope ScopeKind = iota + 1
 	// PortScope holds the Port of that ID if this host may wire it, and nothing if it does not exist or is bound
 	// elsewhere.
@@ -47,6 +47,14 @@ const (
 	QoSScope
 	// TrunkScope holds the Trunk whose parent port has that ID.
 	TrunkScope
+	// RouterScope holds the Router of that ID.
+	RouterScope
+	// FloatingIPsScope holds the FloatingIPs of the router of that ID.
+	FloatingIPsScope
+	// StationsScope holds the Stations of the network of that ID, cloud-wide.
+	StationsScope
+	// OutletsScope holds the Outlets of the physical network of that name.
+	OutletsScope
 )
 
 // String returns the kind as messages name it.
@@ -54,7 +62,8 @@ func (k ScopeKind) String() string {
 	names := [...]string{
 		HostScope: "host", PortScope: "port", NetworkScope: "network", EndpointsScope: "endpoints of network",
 		GroupScope: "security group", MembersScope: "members of security group", AddressGroupScope: "address group",
-		QoSScope: "QoS policy", TrunkScope: "trunk of port",
+		QoSScope: "QoS policy", TrunkScope: "trunk of port", RouterScope: "router", FloatingIPsScope: "floating IPs of router",
+		StationsScope: "ports of network", OutletsScope: "hosts on physical network",
 	}
 	if k == 0 || int(k) >= len(names) {
 		return "scope"

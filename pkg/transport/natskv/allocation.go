@@ -55,12 +55,12 @@ func completeNetwork(env schema.Planning, n Network, stored *Network) Network {
 // tunnelMTU returns the largest MTU that a tunnel carries over Ethernet of 1,500 bytes and either IP version, or zero for
 // a network that has no tunnels.
 func tunnelMTU(t transport.NetworkType) int64 {
-	const underlay, ipv6, ethernet, udpTunnel, greWithKey = 1500, 40, 14, 8 + 8, 8
+	const underlay, ipv6Header, ethernet, udpTunnel, greWithKey = 1500, 40, 14, 8 + 8, 8
 	switch {
 	case t == transport.GRE:
-		return underlay - ipv6 - greWithKey - ethernet
+		return underlay - ipv6Header - greWithKey - ethernet
 	case t.IsTunnel():
-		return underlay - ipv6 - udpTunnel - ethernet
+		return underlay - ipv6Header - udpTunnel - ethernet
 	}
 	return 0
 }
@@ -81,7 +81,7 @@ func completePort(env schema.Planning, p Port, stored *Port) Port {
 	default:
 		p.MAC = randomMAC()
 	}
-	network, known := p.finalNetwork(env)
+	network, known := finalNetwork(env, p.Network)
 	if !p.AutoIPs || !known {
 		return p
 	}
@@ -95,31 +95,45 @@ func completePort(env schema.Planning, p Port, stored *Port) Port {
 			}
 		}
 	}
-	p.IPs = withAddress(env, p.IPs, network, "IPv4", netip.Addr.Is4)
+	p.IPs = withAddress(env, p.IPs, network, ipv4)
 	for _, s := range network.Subnets { // The guest will take one in each, and would be stopped as a spoofer.
 		if s.IPv6Mode.fromMAC() && !slices.Contains(p.IPs, slaacAddress(s, p.MAC)) && len(p.IPs) < maxPortIPs {
 			p.IPs = append(p.IPs, slaacAddress(s, p.MAC))
 		}
 	}
-	p.IPs = withAddress(env, p.IPs, network, "IPv6", netip.Addr.Is6)
+	p.IPs = withAddress(env, p.IPs, network, ipv6)
 	return p
 }
 
-func (p Port) finalNetwork(env schema.Planning) (Network, bool) {
-	return schema.As[Network](env.Final(schema.Ref{Kind: schema.KindNetwork, ID: p.Network}))
-}
+// family is a version of IP.
+type family string
+
+const ipv4, ipv6 family = "IPv4", "IPv6"
+
+func (f family) has(a netip.Addr) bool { return a.Is4() == (f == ipv4) }
 
 // withAddress adds an address of a family, unless there is one already or the network has no such subnet.
-func withAddress(env schema.Planning, have []netip.Addr, n Network, family string, isOfFamily func(netip.Addr) bool) []netip.Addr {
-	subnets := slices.DeleteFunc(slices.Clone(n.Subnets), func(s Subnet) bool { return !isOfFamily(s.CIDR.Addr()) })
-	if len(subnets) == 0 || len(have) == maxPortIPs || slices.ContainsFunc(have, isOfFamily) {
+func withAddress(env schema.Planning, have []netip.Addr, n Network, of family) []netip.Addr {
+	if len(have) == maxPortIPs || slices.ContainsFunc(have, of.has) {
 		return have
 	}
-	cause := fmt.Sprintf("network %s has no free %s address; widen its allocation, add a subnet or delete a port", n.ID, family)
-	if v, ok := env.Allocate(addressPool(n.ID), slices.Concat(convert(subnets, Subnet.allocatable)...), "ips", cause); ok {
-		return append(have, v.Address())
+	if addr := freeAddress(env, n, "ips", of); addr.IsValid() {
+		return append(have, addr)
 	}
 	return have
+}
+
+// freeAddress allocates an address for a field. It is invalid if the network has no subnet of the family.
+func freeAddress(env schema.Planning, n Network, field string, of family) netip.Addr {
+	subnets := slices.DeleteFunc(slices.Clone(n.Subnets), func(s Subnet) bool { return !of.has(s.CIDR.Addr()) })
+	if len(subnets) == 0 {
+		return netip.Addr{}
+	}
+	cause := fmt.Sprintf("network %s has no free %s address; widen its allocation, add a subnet or delete a port", n.ID, of)
+	if v, ok := env.Allocate(addressPool(n.ID), slices.Concat(convert(subnets, Subnet.allocatable)...), field, cause); ok {
+		return v.Address()
+	}
+	return netip.Addr{}
 }
 
 // randomMAC returns a locally administered address. With 40 random bits, no record is needed to keep it from coming back.

@@ -246,7 +246,7 @@ func TestNewFieldsStayOutOfTheKeysThatReleasedAgentsRead(t *testing.T) {
 	rich := c.submit(file(`, 'labels': {'a.b/c': '> * é'}, 'description': 'two\nlines'`, `, 'ipv6_mode': 'slaac'`))
 	wantEqual(t, fmt.Sprint(rich.Resources), fmt.Sprint(must(c.List(t.Context())).Resources))
 	keys := c.dump()
-	for _, k := range []string{"v1.ext.network.n.addressing", "v1.ext.network.n.metadata", "v1.ext.port.p.metadata"} {
+	for _, k := range []string{"v1.ext.network.n.addressing", "v1.ext.network.n.metadata", "v1.ext.port.p.metadata", "v1.note.network.n.network.n"} {
 		wantEqual(t, true, keys[k] != "")
 		delete(keys, k)
 	}

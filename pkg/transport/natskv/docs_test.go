@@ -95,8 +95,8 @@ func TestEveryStoredValueFitsTheSchema(t *testing.T) {
 		tokens := strings.Split(k, ".")
 		schema := "resources.v1.json#/$defs/" + tokens[1]
 		switch kind := tokens[len(tokens)-2]; {
-		case tokens[1] == "claim":
-			schema = store + "claim"
+		case tokens[1] == "claim" || tokens[1] == "note":
+			schema = store + tokens[1]
 		case tokens[1] == "use" && value == "{}":
 			continue
 		case tokens[1] == "use":

@@ -27,6 +27,8 @@ type Network struct {
 	// QoSPolicy applies to the ports that name none.
 	QoSPolicy string   `json:"qos_policy,omitempty"`
 	Subnets   []Subnet `json:"subnets,omitempty"`
+	// Domain turns the built-in DNS on. Each port is then HOSTNAME.DOMAIN.
+	Domain string `json:"domain,omitempty"`
 	Metadata
 }
 
@@ -43,7 +45,10 @@ func networkKind() kind {
 			Kind:       schema.Kind(KindNetwork),
 			ID:         func(n Network) string { return n.ID },
 			Check:      checkNetwork,
-			Extensions: []schema.Extension[Network]{metadataExtension[Network](), addressingExtension()},
+			Extensions: []schema.Extension[Network]{metadataExtension[Network](), addressingExtension(), domainExtension()},
+			Notes:      networkNotes,
+			Needs:      domainNeeds,
+			Verify:     verifyNetwork,
 			References: func(n Network) []schema.Reference { return schema.Names("qos_policy", KindQoSPolicy, n.QoSPolicy) },
 			Claims:     segmentClaims,
 			Complete:   completeNetwork,
@@ -110,12 +115,11 @@ func toNetwork(n Network, at schema.Delivery) transport.Network {
 	out := transport.Network{
 		ID: n.ID, Revision: at.Revision, MTU: narrow[uint16](cmp.Or(n.MTU, tunnelMTU(n.Type))), QoSPolicy: n.QoSPolicy,
 		Segment: transport.Segment{Type: n.Type, PhysicalNetwork: n.PhysicalNetwork, ID: narrow[uint32](n.SegmentationID)},
+		Router:  at.Router, Domain: at.Note.Domain,
 	}
 	for _, s := range n.Subnets {
 		subnet := transport.Subnet{CIDR: s.CIDR.Prefix, Gateway: s.Gateway, DHCP: isOn(s.DHCP), DNS: s.DNS}
-		for _, r := range s.Routes {
-			subnet.Routes = append(subnet.Routes, transport.Route{Destination: r.Destination.Prefix, NextHop: r.NextHop})
-		}
+		subnet.Routes, subnet.IPv6Mode = convert(s.Routes, toRoute), at.Note.IPv6Modes[s.CIDR.Prefix]
 		out.Subnets = append(out.Subnets, subnet)
 	}
 	return out
@@ -156,6 +160,7 @@ func networkShapes() []shape.Def {
 			"mtu":              shape.Range(minMTU, math.MaxUint16).Described("If absent on a tunnel network, one that fits the tunnel."),
 			"qos_policy":       {Description: "Applies to the ports that name none."},
 			"subnets":          {MaxItems: maxSubnets},
+			"domain":           {Type: "string", MaxLength: maxDomain, Description: "Turns the built-in DNS on."},
 		},
 			shape.Schema{If: ofType(transport.VLAN, transport.Flat), Then: shape.Has("physical_network"), Else: shape.Lacks("physical_network")},
 			shape.Schema{If: ofType(transport.Flat, transport.Local), Then: shape.Lacks("segmentation_id")},

@@ -8,7 +8,6 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/internal/shape"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
-	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
@@ -33,6 +32,11 @@ type Port struct {
 	PortSecurity *bool  `json:"port_security,omitempty"`
 	AdminUp      *bool  `json:"admin_up,omitempty"`
 	QoSPolicy    string `json:"qos_policy,omitempty"`
+	// Hostname is the guest's name in DHCP, DNS and its metadata. If empty, it follows from the ID.
+	Hostname string `json:"hostname,omitempty"`
+	// SSHKeys and UserData are given to the guest by the metadata service.
+	SSHKeys  []string `json:"ssh_keys,omitempty"`
+	UserData string   `json:"user_data,omitempty"`
 	Metadata
 }
 
@@ -62,13 +66,15 @@ func portKind() kind {
 			Kind:       schema.Kind(KindPort),
 			ID:         func(p Port) string { return p.ID },
 			Check:      checkPort,
-			Extensions: []schema.Extension[Port]{metadataExtension[Port](), migrationExtension()},
+			Extensions: []schema.Extension[Port]{metadataExtension[Port](), migrationExtension(), guestExtension()},
 			References: portReferences,
 			Claims:     addressClaims,
 			Complete:   completePort,
 			Draws:      portDraws,
 			Review:     reviewPort,
-			Needs:      migrationNeeds,
+			Needs:      func(p Port) []schema.Need { return append(migrationNeeds(p), guestNeeds(p)...) },
+			Verify:     verifyPort,
+			Notes:      portNotes,
 			Shares:     portShares(),
 			Binding: &schema.Binding[Port]{
 				Host:      func(p Port) string { return p.Host },
@@ -121,6 +127,9 @@ func toPort(p Port, at schema.Delivery) transport.Port {
 		Groups: p.SecurityGroups, AdminUp: isOn(p.AdminUp), QoSPolicy: p.QoSPolicy, Parent: at.Parent, DHCP: true,
 		Replicated: at.Migrating, Arriving: at.Arriving, Leaving: at.Migrating && at.Arriving == 0,
 	}
+	if n := at.Note; n.MAC == p.MAC {
+		out.Guest = transport.Guest{Hostname: n.Hostname, SSHKeys: n.SSHKeys, UserData: n.UserData}
+	}
 	for _, pair := range p.AllowedAddressPairs {
 		out.AddressPairs = append(out.AddressPairs, transport.AddressPair{MAC: pair.MAC, Prefix: pair.IP.Prefix})
 	}
@@ -142,7 +151,7 @@ func addressClaims(p Port) []schema.Claim {
 		all = append(all, schema.Claim{Key: schema.ClaimKey("mac", p.Network, hex.EncodeToString(p.MAC[:])), Field: "mac", What: p.MAC.String() + on})
 	}
 	for i, ip := range p.IPs {
-		all = append(all, addressPool(p.Network).Claim(alloc.Address(ip), schema.Element("ips", i), ip.String()+on))
+		all = append(all, addressClaim(p.Network, ip, schema.Element("ips", i)))
 	}
 	return all
 }
@@ -170,6 +179,9 @@ func portShapes() []shape.Def {
 			"security_groups":       shape.Set(maxPortGroups),
 			"allowed_address_pairs": {MaxItems: maxAddressPairs},
 			"port_security":         {Description: "With it on, a port in no group is allowed nothing."},
+			"hostname":              {Type: "string", MaxLength: maxLabel, Description: "The default follows from the id."},
+			"ssh_keys":              {MaxItems: maxSSHKeys, Items: new(shape.Text())},
+			"user_data":             {Type: "string", MaxLength: maxUserData},
 		}),
 		shape.Of[AddressPair]("address_pair", "A further source that a port may use.", nil),
 	}

@@ -18,6 +18,8 @@ const (
 	KindHost          Kind = "host"
 	KindPort          Kind = "port"
 	KindTrunk         Kind = "trunk"
+	KindRouter        Kind = "router"
+	KindFloatingIP    Kind = "floating_ip"
 )
 
 // Plural returns the name of the kind's list in Resources, such as "qos_policies".
@@ -62,6 +64,8 @@ type Resources struct {
 	Hosts          []Host          `json:"hosts,omitempty"`
 	Ports          []Port          `json:"ports,omitempty"`
 	Trunks         []Trunk         `json:"trunks,omitempty"`
+	Routers        []Router        `json:"routers,omitempty"`
+	FloatingIPs    []FloatingIP    `json:"floating_ips,omitempty"`
 }
 
 // registry lists every kind, each after those that it can name. A new kind needs a line here, a constant and a list
@@ -73,8 +77,10 @@ func registry() []kind {
 		securityGroupKind(),
 		networkKind(),
 		hostKind(),
+		routerKind(),
 		portKind(),
 		trunkKind(),
+		floatingIPKind(),
 	}
 }
 

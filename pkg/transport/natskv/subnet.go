@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/shape"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
@@ -22,10 +23,14 @@ type Subnet struct {
 	IPv6Mode   IPv6Mode       `json:"ipv6_mode,omitempty"`
 }
 
-// Route is a static route that DHCP hands out.
+// Route is a static route, of a router or for DHCP to hand out.
 type Route struct {
 	Destination Prefix     `json:"destination"`
 	NextHop     netip.Addr `json:"nexthop"`
+}
+
+func toRoute(r Route) transport.Route {
+	return transport.Route{Destination: r.Destination.Prefix, NextHop: r.NextHop}
 }
 
 // AddressRange is the addresses from First to Last.
@@ -188,7 +193,7 @@ func subnetShapes() []shape.Def {
 			"allocation": {MaxItems: maxAllocations, Description: "Where allocated addresses come from. The default is the whole subnet."},
 			"ipv6_mode":  shape.Enum(SLAAC, DHCPv6Stateless, DHCPv6Stateful),
 		}),
-		shape.Of[Route]("route", "A route that DHCP hands out.", nil),
+		shape.Of[Route]("route", "A static route.", nil),
 		shape.Of[AddressRange]("address_range", "The addresses from first to last.", nil),
 	}
 }

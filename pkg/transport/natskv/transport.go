@@ -30,6 +30,8 @@ type Options struct {
 	Version string
 	// Log receives changes of health and undecodable records. Its zero value discards them.
 	Log zerolog.Logger
+	// PhysicalNetworks are those that the host has a bridge on, so that it serves its own ports' floating IPs there.
+	PhysicalNetworks []string
 }
 
 // Health says how far a Transport's records can be trusted.

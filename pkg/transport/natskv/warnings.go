@@ -10,7 +10,7 @@ import (
 
 // reviewPort warns of addresses with which a guest is unlikely to work. A network without subnets says nothing of them.
 func reviewPort(env schema.Planning, p Port, _ *Port) {
-	network, _ := p.finalNetwork(env)
+	network, _ := finalNetwork(env, p.Network)
 	onlyOwnIPs := isOn(p.PortSecurity) && len(p.AllowedAddressPairs) == 0
 	for i, addr := range p.IPs {
 		switch s, inSubnet := network.subnetOf(addr); {

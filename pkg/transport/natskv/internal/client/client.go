@@ -39,6 +39,8 @@ type Options struct {
 	Replicas   int
 	Version    string
 	Log        zerolog.Logger
+
+	PhysicalNetworks []string
 }
 
 // Health is natskv.Health, which documents it.

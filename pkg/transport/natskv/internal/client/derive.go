@@ -17,14 +17,20 @@ func (v *view) derive(sc *scope, source string) ([]transport.Record, bool) {
 		return v.deriveEndpoint(sc, source)
 	case sc.Kind == transport.NetworkScope && (val.good || !present):
 		return v.deriveNetwork(sc, val)
+	case sc.Kind == transport.HostScope && schema.IsNoteKey(source):
+		return v.deriveGateway(source), true
 	case !present:
 		return nil, true
+	case sc.Kind == transport.StationsScope:
+		return sc.deriveStation(source), true
+	case sc.Kind == transport.OutletsScope:
+		return []transport.Record{transport.Outlet{Host: schema.HostOfStatusKey(source)}}, true
 	case sc.Kind == transport.HostScope:
 		if !strings.HasPrefix(source, schema.BoundKey(v.self.host, schema.KindPort, "")) {
 			return nil, true
 		}
 		return []transport.Record{transport.Binding{Port: schema.LastToken(source)}}, true
-	case sc.Kind == transport.MembersScope:
+	case sc.Kind == transport.MembersScope || sc.Kind == transport.FloatingIPsScope:
 		return val.shared.Records, true
 	case !val.good:
 		return v.standIn(sc, val)
@@ -51,7 +57,8 @@ func (v *view) deriveNetwork(sc *scope, val value) ([]transport.Record, bool) {
 		v.usage.delivered(sc.ID, wiring{})
 		return nil, true
 	}
-	records := val.Records(schema.Delivery{Revision: val.revision})
+	note := sc.notes.noteAt(schema.NoteKey(schema.ForNetwork, sc.ID, val.Ref()))
+	records := val.Records(schema.Delivery{Revision: val.revision, Note: note, Router: sc.routerID()})
 	n, _ := records[0].(transport.Network)
 	if n.Segment.PhysicalNetwork != "" {
 		stale, known := v.verdict(sc.gate, allHosts)
@@ -72,9 +79,15 @@ func (v *view) deriveNetwork(sc *scope, val value) ([]transport.Record, bool) {
 	return []transport.Record{n}, true
 }
 
-// deriveEndpoint handles both sources of an EndpointsScope: the network's ports, and the static hosts.
+// deriveEndpoint handles all sources of an EndpointsScope: the network's ports, the static hosts, and its router's hosts.
 func (v *view) deriveEndpoint(sc *scope, source string) ([]transport.Record, bool) {
+	if source == routerSource {
+		return nil, sc.router == nil || sc.router.complete
+	}
 	port := sc.main.values[source].shared
+	if host, routes := strings.CutPrefix(source, routerSource); routes && sc.router != nil && sc.router.hosts[host] {
+		port.Host = host
+	}
 	if host := v.static.values[source].Resource; host != nil && slices.ContainsFunc(host.References(), func(u schema.Reference) bool {
 		return u.To == schema.Ref{Kind: schema.KindNetwork, ID: sc.ID}
 	}) {

@@ -19,6 +19,8 @@ func familyOf(feed string) string {
 		return schema.ClaimKey(tokens[2], ">")
 	case len(tokens) == 4 && tokens[1] == "group":
 		return schema.GroupStatusKey("*", "*")
+	case len(tokens) == 6 && tokens[1] == "note":
+		return schema.NotesTo(schema.Audience(tokens[2]), "*")
 	case len(tokens) == 6 && tokens[1] == "use":
 		return schema.Key("use", tokens[2], "*", tokens[4], "*")
 	}

@@ -121,6 +121,7 @@ func (v *view) markGated(g *gate, host string) {
 			v.markAll(sc, sc.main)
 			if sc.tunnels != nil {
 				v.markAll(sc, v.static)
+				sc.markRouterHosts()
 			}
 		case sc.tunnels != nil:
 			v.markHost(sc, host)

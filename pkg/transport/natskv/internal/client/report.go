@@ -89,6 +89,9 @@ func (r *reporter) put(ctx context.Context, writes []kv.Write) error {
 	if !changed {
 		return r.bucket.PutAll(ctx, writes)
 	}
+	for _, network := range r.client.opts.PhysicalNetworks {
+		segments[schema.OutletKey(r.client.opts.Host, network)] = []byte(`{"version":1}`)
+	}
 	if r.dropped = r.complete.Load(); !r.dropped {
 		maps.Copy(segments, r.earlier.Load().segments)
 	}
@@ -113,7 +116,7 @@ func (r *reporter) heartbeat() schema.Heartbeat {
 		Version: opts.Version, TunnelIP: opts.TunnelIP, Fresh: h.Fresh, Store: h.Store, StoreDamaged: r.client.foundDamage(),
 		SwitchUp: r.host.SwitchUp, Synced: r.host.Synced, PortsUp: r.host.PortsUp, Awaited: firstFew(r.host.Awaited),
 	}
-	beat.Features = append(beat.Features, schema.FeatureMigration)
+	beat.Features = append(beat.Features, schema.FeatureMigration, schema.FeatureRouters, schema.FeatureDNS, schema.FeatureMetadata)
 	if r.dropped || r.earlier.Load().reportedSegments {
 		beat.Features = append(beat.Features, schema.FeatureSegments)
 	}

@@ -23,6 +23,10 @@ type scope struct {
 	main *feed
 	// only is the single key of main that the scope reads, if it does not read all.
 	only string
+	// notes has those to the scope's network, if it needs them.
+	notes *feed
+	// router is the one that the network of an EndpointsScope is on.
+	router *routerHosts
 	// tunnels has the feed from which each remote port's host gets its address.
 	tunnels map[string]*feed
 	// reports has the segment reports of a tunnel network, once it has a remote port.
@@ -70,46 +74,58 @@ func (v *view) watch(s transport.Scope, deliver func(transport.Update)) (stop fu
 func (v *view) open(s transport.Scope) *scope {
 	sc := &scope{Scope: s, stale: map[string]bool{}, unknown: map[string]bool{}}
 	v.scopes[s], v.dirty[sc] = sc, true
-	if s.Kind != transport.HostScope && !schema.IsID(s.ID) { // No resource can have that ID.
+	if s.Kind != transport.HostScope && !schema.IsID(s.ID) && (s.Kind != transport.OutletsScope || !schema.IsName(s.ID)) { // No resource can have that ID.
 		return sc
 	}
-	name := ""
+	name, from := "", desiredSide
 	switch t, single := v.catalog.InScope(s.Kind); {
 	case single:
 		sc.only = v.catalog.KeyOn(v.self.host, schema.Ref{Kind: t.Kind, ID: s.ID})
 	case s.Kind == transport.HostScope:
 		name = v.bound.name
+		v.markAll(sc, v.notes)
 	case s.Kind == transport.MembersScope:
 		name = schema.UseKey(schema.Ref{Kind: schema.KindSecurityGroup, ID: s.ID}, schema.Ref{Kind: schema.KindPort, ID: "*"})
 	case s.Kind == transport.EndpointsScope:
-		name, sc.tunnels = schema.UseKey(schema.Ref{Kind: schema.KindNetwork, ID: s.ID}, schema.Ref{Kind: schema.KindPort, ID: "*"}), map[string]*feed{}
+		name, sc.tunnels, sc.stale[routerSource] = portsOf(s.ID), map[string]*feed{}, true
 		v.markAll(sc, v.acquire(sc, desiredSide, v.static.name))
+	case s.Kind == transport.StationsScope:
+		name, sc.notes = portsOf(s.ID), v.acquire(sc, desiredSide, schema.NotesTo(schema.ForStations, s.ID))
+	case s.Kind == transport.FloatingIPsScope:
+		name = schema.UseKey(schema.Ref{Kind: schema.KindRouter, ID: s.ID}, schema.Ref{Kind: schema.KindFloatingIP, ID: "*"})
+	case s.Kind == transport.OutletsScope:
+		name, from = schema.OutletKey("*", s.ID), statusSide
 	default:
 		return sc
 	}
 	if s.Kind == transport.NetworkScope || s.Kind == transport.EndpointsScope {
-		sc.gate = v.openGate(s.ID)
+		sc.gate, sc.notes = v.openGate(s.ID), v.acquire(sc, desiredSide, schema.NotesTo(schema.ForNetwork, s.ID))
 	}
 	if sc.only != "" {
 		name = feedOf(sc.only)
 	}
-	sc.main = v.acquire(sc, desiredSide, name)
+	sc.main = v.acquire(sc, from, name)
 	v.markAll(sc, sc.main)
 	return sc
 }
 
+// portsOf returns the feed of a network's ports.
+func portsOf(network string) string {
+	return schema.UseKey(schema.Ref{Kind: schema.KindNetwork, ID: network}, schema.Ref{Kind: schema.KindPort, ID: "*"})
+}
+
 func (v *view) close(sc *scope) {
+	v.setRouter(sc, "")
 	for _, f := range sc.tunnels {
 		v.releaseTunnel(sc, f)
 	}
 	if sc.tunnels != nil {
 		v.release(sc, v.static)
 	}
-	if sc.reports != nil {
-		v.release(sc, sc.reports)
-	}
-	if sc.main != nil {
-		v.release(sc, sc.main)
+	for _, f := range []*feed{sc.reports, sc.notes, sc.main} {
+		if f != nil {
+			v.release(sc, f)
+		}
 	}
 	delete(v.scopes, sc.Scope)
 	delete(v.dirty, sc)
@@ -138,6 +154,10 @@ func (v *view) markStale(sc *scope, f *feed, k string) {
 		// flush tries the unknown sources again.
 	case f == sc.main:
 		sc.stale[k] = true
+	case f == sc.notes && sc.Kind == transport.StationsScope:
+		sc.stale[schema.UseKey(schema.Ref{Kind: schema.KindNetwork, ID: sc.ID}, refOf(k))] = true
+	case f == sc.notes:
+		// flush looks at the network's router again.
 	case f == sc.reports:
 		v.markHost(sc, schema.HostOfStatusKey(k))
 	case f.read: // A host's tunnel address.
@@ -150,6 +170,9 @@ func (v *view) markStale(sc *scope, f *feed, k string) {
 // markHost notes the sources of an EndpointsScope that depend on a host.
 func (v *view) markHost(sc *scope, host string) {
 	sc.stale[schema.RecordKey(schema.Ref{Kind: schema.KindHost, ID: host})] = true
+	if sc.router != nil {
+		sc.stale[routerSource+host] = true
+	}
 	for source, port := range sc.main.values {
 		if port.shared.Host == host {
 			sc.stale[source] = true
@@ -163,10 +186,11 @@ func (v *view) flush() {
 		v.refresh(g)
 		delete(v.dirtyGates, g)
 	}
+	v.refreshRouters()
 	var out outbox
 	for sc := range v.dirty {
 		delete(v.dirty, sc)
-		if sc.main != nil && !sc.main.read || sc.tunnels != nil && (!v.static.read || !sc.gate.record.read) {
+		if sc.main != nil && !sc.main.read || sc.notes != nil && !sc.notes.read || sc.tunnels != nil && (!v.static.read || !sc.gate.record.read) {
 			continue
 		}
 		for source := range sc.unknown {

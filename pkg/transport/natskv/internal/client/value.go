@@ -11,10 +11,12 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
-// value is the decoded value of a key. Which of Record, shared, move, tunnel, owner and borrowers is set depends on the key.
+// value is the decoded value of a key. Which of Record, shared, note, move, tunnel, owner and borrowers is set
+// depends on the key.
 type value struct {
 	schema.Record
 	shared    schema.Shared
+	note      *schema.Note
 	move      schema.Move
 	tunnel    netip.Addr
 	owner     string
@@ -68,6 +70,9 @@ func decodeValue(catalog schema.Catalog, e kv.Entry) (value, error) {
 		v.owner = o.ID
 	case "use":
 		v.shared, err = catalog.DecodeUse(schema.Kind(tokens[2]), ref.Kind, e.Value)
+	case "note":
+		v.note = new(schema.Note)
+		*v.note, err = schema.DecodeNote(e.Value)
 	case "moving":
 		v.move, err = schema.DecodeMove(e.Value)
 	case "bound":

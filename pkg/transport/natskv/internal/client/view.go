@@ -33,6 +33,8 @@ type feed struct {
 	// users counts, for each scope, its reasons to need the feed.
 	users map[*scope]int
 	gates []*gate
+	// routers need the feed to tell their hosts.
+	routers []*routerHosts
 	// tombstone says that the feed's latest entry is a deletion that was written, rather than a key that vanished.
 	tombstone bool
 	// permanent feeds stay without users.
@@ -48,6 +50,8 @@ func feedOf(k string) string {
 		return "v1.group.*." + tokens[3]
 	case tokens[1] == "bound" || tokens[1] == "moving":
 		return "v1." + tokens[1] + "." + tokens[2] + ".*.*"
+	case tokens[1] == "note" && strings.Count(k, ".") == 5:
+		return strings.Join(strings.Split(k, ".")[:4], ".") + ".*.*"
 	case tokens[1] == "use" || tokens[1] == string(schema.KindHost):
 		return k[:strings.LastIndexByte(k, '.')] + ".*"
 	}
@@ -71,8 +75,9 @@ type view struct {
 	feeds  map[string]*feed
 	toRead [2]map[string]bool
 	scopes map[transport.Scope]*scope
-	// bound has this host's ports and trunks, moving their moves, and static the peers that run no agent.
-	bound, moving, static *feed
+	// bound has this host's ports and trunks, moving their moves, notes what else it is told, and static the peers that
+	// run no agent.
+	bound, moving, notes, static *feed
 	// dirty has the scopes with something to deliver.
 	dirty map[*scope]bool
 	// current says that the desired state is being followed, so that what it lacks is known to be absent.
@@ -82,6 +87,7 @@ type view struct {
 
 	gates      map[string]*gate
 	dirtyGates map[*gate]bool
+	routers    map[string]*routerHosts
 	peers      peerBook
 	// storeID is the id of the store. generation rises when its marker changes, which makes older revisions meaningless.
 	storeID       string
@@ -100,12 +106,13 @@ func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
 		feeds:   map[string]*feed{}, scopes: map[transport.Scope]*scope{}, dirty: map[*scope]bool{},
 		asked: make(chan struct{}, 1), unsaved: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
 		usage: newUsage(), undecodable: map[string]string{},
-		gates: map[string]*gate{}, dirtyGates: map[*gate]bool{}, earlier: map[string]baseline{},
+		gates: map[string]*gate{}, dirtyGates: map[*gate]bool{}, earlier: map[string]baseline{}, routers: map[string]*routerHosts{},
 	}
 	v.peers = peerBook{networks: map[string]knownPeers{}, changed: v.unsaved}
 	v.bound, v.static = v.feed(desiredSide, schema.BoundKey(me.host, "*", "*")), v.feed(desiredSide, schema.Key(string(schema.KindHost), "*"))
 	v.moving = v.feed(desiredSide, schema.MoveKey(me.host, "*", "*"))
-	v.bound.permanent, v.moving.permanent, v.static.permanent = true, true, true
+	v.notes = v.feed(desiredSide, schema.NotesTo(schema.ForHost, me.host))
+	v.bound.permanent, v.moving.permanent, v.notes.permanent, v.static.permanent = true, true, true, true
 	return v
 }
 
@@ -133,7 +140,7 @@ func (v *view) release(sc *scope, f *feed) {
 }
 
 func (v *view) dropIfUnused(f *feed) {
-	if len(f.users) > 0 || len(f.gates) > 0 || f.permanent {
+	if len(f.users) > 0 || len(f.gates) > 0 || len(f.routers) > 0 || f.permanent {
 		return
 	}
 	if isChecked(f) && len(f.values) > 0 {
@@ -270,12 +277,15 @@ func (v *view) touch(f *feed, k string) {
 	if f == v.bound && k != "" {
 		v.noteBorrower(k)
 	}
-	if (f == v.bound || f == v.moving) && k != "" {
+	if (f == v.bound || f == v.moving || f == v.notes) && k != "" {
 		v.touchBound(k)
 		return
 	}
 	for _, g := range f.gates {
 		v.dirtyGates[g] = true
+	}
+	for _, r := range f.routers {
+		r.stale = true
 	}
 	for sc := range f.users {
 		v.markStale(sc, f, k)

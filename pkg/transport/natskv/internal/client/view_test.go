@@ -33,6 +33,7 @@ func load(v *view, entries map[string]kv.Entry) {
 func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 	catalog := schema.Catalog{idOnly(schema.KindNetwork, transport.NetworkScope), idOnly(schema.KindSecurityGroup, transport.GroupScope)}
 	v := newView(catalog, self{host: "h"}, zerolog.Nop())
+	permanent := len(v.feeds)
 	var stops []func()
 	for kind := transport.HostScope; kind <= transport.TrunkScope; kind++ {
 		stops = append(stops, v.watch(transport.Scope{Kind: kind, ID: "x"}, func(transport.Update) {}))
@@ -50,7 +51,7 @@ func TestUndecodableValuesAreCountedAndThenForgotten(t *testing.T) {
 		stop()
 	}
 	load(v, nil)
-	if len(v.undecodable) != 0 || len(v.feeds) != 3 || len(v.scopes) != 0 {
+	if len(v.undecodable) != 0 || len(v.feeds) != permanent || len(v.scopes) != 0 {
 		t.Errorf("left over: %d undecodable, %d feeds, %d scopes", len(v.undecodable), len(v.feeds), len(v.scopes))
 	}
 }

@@ -18,10 +18,9 @@ type planning struct {
 	target target
 	// err is the first failure, after which nothing more is asked of the store.
 	err      error
+	faults   *schema.Checker
 	warnings []schema.FieldError
 }
-
-func (e *planning) Final(ref schema.Ref) schema.Resource { return e.final(ref) }
 
 func (e *planning) Warn(field, format string, args ...any) {
 	e.warnings = append(e.warnings, e.about(field, fmt.Sprintf(format, args...)))
@@ -32,7 +31,7 @@ func (e *planning) about(field, cause string) schema.FieldError {
 }
 
 func (e *planning) Allocate(from schema.Pool, allowed []alloc.Range, field, cause string) (v alloc.Value, ok bool) {
-	if e.err == nil {
+	if e.read(from.Key()); e.err == nil {
 		v, ok, e.err = e.allocate(e.ctx, from, allowed)
 	}
 	if !ok && e.err == nil {
@@ -42,16 +41,20 @@ func (e *planning) Allocate(from schema.Pool, allowed []alloc.Range, field, caus
 }
 
 func (e *planning) Users(kind schema.Kind) map[schema.Ref]schema.Shared {
+	return e.usersOf(e.target.ref, kind)
+}
+
+func (e *planning) usersOf(used schema.Ref, kind schema.Kind) map[schema.Ref]schema.Shared {
 	users := map[schema.Ref]schema.Shared{}
-	if e.err != nil || !e.tx.Has(e.target.ref) {
+	if e.err != nil || !e.tx.Has(used) {
 		return users
 	}
-	found, err := e.tx.Peek(e.ctx, schema.UseKey(e.target.ref, schema.Ref{Kind: kind, ID: "*"}))
+	found, err := e.tx.Peek(e.ctx, schema.UseKey(used, schema.Ref{Kind: kind, ID: "*"}))
 	e.err = err
 	for k, entry := range found {
 		_, user, isUse := schema.ParseUseKey(k)
 		if _, applied := e.position[user]; isUse && entry.Live() && !applied && !schema.IsTargetUseKey(k) {
-			users[user], _ = e.catalog.DecodeUse(e.target.ref.Kind, kind, entry.Value) // An unreadable one shares nothing.
+			users[user], _ = e.catalog.DecodeUse(used.Kind, kind, entry.Value) // An unreadable one shares nothing.
 		}
 	}
 	return users
@@ -60,13 +63,14 @@ func (e *planning) Users(kind schema.Kind) map[schema.Ref]schema.Shared {
 // complete gives each target of the window the values that its declaration leaves open, and loads the claims on them.
 func (p planner) complete(ctx context.Context) error {
 	var unread []string
+	var faults schema.Checker
 	for i := range p.window() {
 		t := &p.window()[i]
 		p.tx.AssumeKeys(t.ref)
 		if t.declared == nil {
 			continue
 		}
-		env := &planning{planner: p, ctx: ctx, target: *t}
+		env := &planning{planner: p, ctx: ctx, target: *t, faults: &faults}
 		if t.want = t.declared.Complete(env, p.tx.Stored(t.ref).Resource); env.err != nil {
 			return env.err
 		}
@@ -83,7 +87,7 @@ func (p planner) complete(ctx context.Context) error {
 			}
 		}
 	}
-	return p.tx.Load(ctx, unread)
+	return cmp.Or(faults.Err(), p.tx.Load(ctx, unread))
 }
 
 // review returns what is doubtful about the targets of the window.
@@ -119,8 +123,14 @@ func (e *planning) demands() []demand {
 	t := e.target
 	own := e.place(t.want).Host()
 	if needs := t.want.Needs(); len(needs) > 0 {
-		hosts := append(e.hostsOfUsers(), own)
+		hosts := []string{own}
+		if t.ref.Kind != schema.KindPort && t.ref.Kind != schema.KindRouter { // No port names those.
+			hosts = append(hosts, e.hostsOfUsers(t.ref)...)
+		}
 		for _, n := range needs {
+			for _, network := range n.Networks {
+				n.Hosts = slices.Concat(n.Hosts, e.hostsOfUsers(schema.Ref{Kind: schema.KindNetwork, ID: network}))
+			}
 			for _, host := range slices.Concat(hosts, n.Hosts) {
 				all = append(all, demand{host, n.Feature, e.about(n.Field, ""), "this field"})
 			}
@@ -136,11 +146,11 @@ func (e *planning) demands() []demand {
 	return slices.DeleteFunc(all, func(d demand) bool { return d.host == "" })
 }
 
-// hostsOfUsers returns the hosts of the stored ports that name the target.
-func (e *planning) hostsOfUsers() []string {
+// hostsOfUsers returns the hosts of the stored ports that name a resource.
+func (e *planning) hostsOfUsers(used schema.Ref) []string {
 	hosts := map[string]bool{}
 	var unplaced []string
-	for user, shared := range e.Users(schema.KindPort) {
+	for user, shared := range e.usersOf(used, schema.KindPort) {
 		if hosts[shared.Host] = true; shared.Host == "" {
 			unplaced = append(unplaced, schema.RecordKey(user))
 		}

@@ -11,11 +11,14 @@ import (
 // change together with a record which is among them. It reports false if the plan rests on a search that conditions on
 // keys cannot vouch for.
 func (p planner) conditions(writes []kv.Write) (kv.Conditions, bool) {
+	if p.searched {
+		return nil, false
+	}
 	conditions, lastUse := kv.Conditions{}, map[schema.Ref]uint64{}
 	for k, e := range p.tx.Entries {
 		if used, _, isUse := schema.ParseUseKey(k); isUse {
 			lastUse[used] = max(lastUse[used], e.Seq)
-		} else if !schema.IsBoundKey(k) && !schema.IsExtensionKey(k) && !p.tx.IsAssumed(k) && strings.HasPrefix(k, schema.Key()) {
+		} else if !schema.IsBoundKey(k) && !schema.IsExtensionKey(k) && !schema.IsNoteKey(k) && !p.tx.IsAssumed(k) && strings.HasPrefix(k, schema.Key()) {
 			conditions[k] = e.Seq
 		}
 	}

@@ -31,7 +31,9 @@ type planner struct {
 type draft struct {
 	// mayGuess allows taking a new value's claim to be unwritten, which saves a read. guessed says that the plan has.
 	mayGuess, guessed bool
-	pools             map[schema.Pool]*pool
+	// searched says that the plan rests on there being no more keys of some form than it has found.
+	searched bool
+	pools    map[schema.Pool]*pool
 	// allocated has the claims on the values that were drawn from pools.
 	allocated map[string]bool
 	spares    *spares
@@ -66,6 +68,9 @@ func (p planner) plan(ctx context.Context) ([]step, error) {
 		return nil, err
 	}
 	if err := p.checkAgainstStore(); err != nil {
+		return nil, err
+	}
+	if err := p.verify(ctx); err != nil {
 		return nil, err
 	}
 	if p.firstSeen == nil {
@@ -191,6 +196,7 @@ func (p planner) checkUnused(ctx context.Context) error {
 func (p planner) checkAgainstStore() error {
 	var c schema.Checker
 	var handovers [][2]schema.Ref
+	completed := map[string]schema.Ref{}
 	for _, t := range p.window() {
 		c.At(t.ref, t.index)
 		for _, u := range t.references() {
@@ -205,7 +211,11 @@ func (p planner) checkAgainstStore() error {
 		}
 		for _, cl := range t.claims() {
 			holder, held := p.tx.Holder(t.ref.Kind, cl.Key)
+			earlier, twice := completed[cl.Key]
+			completed[cl.Key] = t.ref
 			switch claimant, declared := p.claimants[cl.Key]; {
+			case twice && !declared: // Neither declaration shows the value.
+				c.Fail(cl.Field, causeTaken, cl.What, earlier)
 			case declared && claimant != t.ref: // The target keeps a value that its declaration does not show.
 				c.At(claimant, p.targets[p.position[claimant]].index)
 				c.Fail("", causeTaken, cl.What, t.ref)

@@ -25,7 +25,7 @@ func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resour
 	}
 	old := p.tx.Stored(ref)
 	if old.Err != nil { // An unreadable record does not say where its copies are.
-		filters := []string{schema.Key("use", "*", "*", string(ref.Kind), ref.ID)}
+		filters := []string{schema.Key("use", "*", "*", string(ref.Kind), ref.ID), schema.NoteKey("*", "*", ref)}
 		if t, _ := p.catalog.Lookup(ref.Kind); t.Bound && t.Follows == "" {
 			filters = append(filters, schema.BoundKey("*", ref.Kind, ref.ID), schema.MoveKey("*", ref.Kind, ref.ID),
 				schema.TargetUseKey(schema.Ref{Kind: schema.KindNetwork, ID: "*"}, ref))
@@ -127,7 +127,9 @@ func (p planner) steps(ctx context.Context) ([]step, error) {
 			return nil, c.Err()
 		}
 		found[t.ref] = p.storedContent(t.ref)
-		outcomes[t.ref] = Outcome{Ref: t.ref, Action: actionOf(p.tx.Has(t.ref), t.want != nil, len(writes) > 0), Before: p.tx.Stored(t.ref).Resource}
+		// A writer that knows no notes leaves them out, and supplying them changes nothing that was declared.
+		differs := slices.ContainsFunc(writes, func(w kv.Write) bool { return !schema.IsNoteKey(w.Key) })
+		outcomes[t.ref] = Outcome{Ref: t.ref, Action: actionOf(p.tx.Has(t.ref), t.want != nil, differs), Before: p.tx.Stored(t.ref).Resource}
 	}
 	if p.firstSeen == nil {
 		p.firstSeen, p.outcomes = found, outcomes

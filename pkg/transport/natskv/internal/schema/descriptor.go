@@ -29,6 +29,8 @@ type Descriptor[R any] struct {
 	// Review warns of what is doubtful in a complete resource, and Needs returns what it asks of agents.
 	Review func(env Planning, r R, stored *R)
 	Needs  func(R) []Need
+	// Verify refuses a complete resource that does not fit with others, in a way that no reference or claim tells.
+	Verify func(env Planning, r R, stored *R)
 
 	// References returns what must exist, and cannot be deleted, while the resource is stored.
 	References func(R) []Reference
@@ -36,6 +38,8 @@ type Descriptor[R any] struct {
 	Claims func(R) []Claim
 	// Shares has, by the kind of what is named, the value of the resource's use key. The default is "{}".
 	Shares map[Kind]Share[R]
+	// Notes returns the resource's notes. It is given the hosts that it is bound or migrating to.
+	Notes func(r R, hosts []string) []kv.Write
 	// Binding is set for a kind that belongs to one host, which then reads it from a copy of its own.
 	Binding *Binding[R]
 
@@ -90,6 +94,9 @@ type Delivery struct {
 	// Migrating says that this host is one end of the resource's move. On the target, Arriving is that move's revision.
 	Migrating bool
 	Arriving  uint64
+	// Note is the resource's own to this host, or to the hosts of a network. Router is the one that a network is on.
+	Note   Note
+	Router string
 	// Bound returns the host's copy of another resource. Its Resource is nil if there is none.
 	Bound func(Ref) Record
 }
@@ -107,8 +114,9 @@ type Resource interface {
 	// Leader returns what the resource follows, if its kind follows anything.
 	Leader() (Ref, bool)
 	Records(Delivery) []transport.Record
-	// Complete and Review take nil for a resource that is not stored.
+	// Complete, Verify and Review take nil for a resource that is not stored.
 	Complete(env Planning, stored Resource) Resource
+	Verify(env Planning, stored Resource)
 	Review(env Planning, stored Resource)
 	Draws() []Pool
 	Needs() []Need
@@ -116,6 +124,7 @@ type Resource interface {
 	JSON() []byte
 
 	extensions() []kv.Write
+	notes(hosts []string) []kv.Write
 	extend(map[string]kv.Entry) (Resource, error)
 	check(*Checker) Resource
 	encode(Placement) []byte

@@ -99,7 +99,12 @@ func SegmentStatusKey(host string, s transport.Segment) string {
 	return GroupStatusKey(host, name)
 }
 
-// IsSegmentStatusKey tells the result of SegmentStatusKey from a host's other keys.
+// OutletKey says, in the status bucket, that a host has a bridge on a physical network. It is kept as its segments' keys are.
+func OutletKey(host, physicalNetwork string) string {
+	return GroupStatusKey(host, "outlet."+physicalNetwork)
+}
+
+// IsSegmentStatusKey tells the results of SegmentStatusKey and OutletKey from a host's other keys.
 func IsSegmentStatusKey(key string) bool {
 	return strings.HasPrefix(key, "v1.group.") && strings.Contains(LastToken(key), ".")
 }

@@ -5,8 +5,15 @@ import "github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 // Planning is what a descriptor can ask while one resource is being applied. If the store fails to answer, it gives
 // empty answers, and the apply fails afterwards.
 type Planning interface {
-	// Final returns a resource that this one names, as it will be after the apply, or nil.
+	// Final returns a resource as it will be after the apply, or nil.
 	Final(Ref) Resource
+	// Holder returns the resource that will have a claim after the apply, or nil. The claim is one that kind can make.
+	Holder(kind Kind, claimKey string) Resource
+	// Naming returns the resources of a kind that will name used after the apply, sorted by id. It makes the apply
+	// conditional on the whole store, so it is for rare changes.
+	Naming(used Ref, kind Kind) []Resource
+	// Fail refuses the apply for a field and cause.
+	Fail(field, format string, args ...any)
 	// Users returns what the resources of a kind that name this one share with it, but for those in the apply. It reads
 	// all their keys, so it is for rare changes.
 	Users(Kind) map[Ref]Shared
@@ -22,6 +29,8 @@ type Need struct {
 	Feature, Field string
 	// Hosts has any that are concerned besides those of the resource and of what names it.
 	Hosts []string
+	// Networks are those whose ports' hosts are concerned too.
+	Networks []string
 }
 
 func storedAs[R any](res Resource) *R {
@@ -36,6 +45,12 @@ func (r described[R]) Complete(env Planning, stored Resource) Resource {
 		return r
 	}
 	return r.Resource(r.Descriptor.Complete(env, r.value, storedAs[R](stored)))
+}
+
+func (r described[R]) Verify(env Planning, stored Resource) {
+	if r.Descriptor.Verify != nil {
+		r.Descriptor.Verify(env, r.value, storedAs[R](stored))
+	}
 }
 
 func (r described[R]) Review(env Planning, stored Resource) {

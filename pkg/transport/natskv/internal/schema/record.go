@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
 )
@@ -49,14 +50,14 @@ func (r Record) Host() string {
 // Encode returns the value of the record's key.
 func (r Record) Encode() []byte { return r.encode(r.Placement) }
 
-// Keys returns every key that exists for r, with its value: claims, uses, extensions, the hosts' copies, and last the
-// record.
+// Keys returns every key that exists for r, with its value: claims, uses, extensions, notes, the hosts' copies, and
+// last the record.
 func (r Record) Keys() []kv.Write {
 	ref, host, value := r.Ref(), r.Host(), r.Encode()
 	leader, _ := r.Leader()
 	var all []kv.Write
 	for _, c := range r.Claims() {
-		all = append(all, kv.Write{Key: c.Key, Value: kv.Encode(Owner{ref.ID})})
+		all = append(all, kv.Write{Key: c.Key, Value: kv.Encode(ownerOf(c.Key, ref))})
 	}
 	seen := map[Ref]bool{}
 	for _, u := range r.References() {
@@ -66,7 +67,8 @@ func (r Record) Keys() []kv.Write {
 		seen[u.To] = true
 		all = append(all, kv.Write{Key: UseKey(u.To, ref), Value: r.useValue(u.To.Kind, host)})
 	}
-	all = append(all, r.extensions()...)
+	hosts := slices.DeleteFunc([]string{host, r.Target()}, func(h string) bool { return h == "" })
+	all = slices.Concat(all, r.extensions(), r.notes(hosts))
 	if host != "" {
 		copyID := cmp.Or(leader.ID, ref.ID)
 		all = append(append(all, r.moveKeys(copyID, value)...), kv.Write{Key: BoundKey(host, ref.Kind, copyID), Value: value})

@@ -28,10 +28,14 @@ func (c Catalog) ValueShapes() []shape.Def {
 	}
 	return []shape.Def{
 		shape.Of[Marker]("format", "The key format.", shape.Fields{"version": shape.Enum(FormatVersion)}).Open(),
-		shape.Of[Owner]("claim", "Any key under v1.claim.", shape.Fields{"id": shape.Use("name")}),
+		shape.Of[Owner]("claim", "Any key under v1.claim.", shape.Fields{"id": shape.Use("name"), "kind": shape.Use("id")}),
 		shape.Of[Move]("move", "v1.moving.HOST.port.PORT.", shape.Fields{
 			"version": shape.Enum(moveVersion), "from": shape.Use("name"), "to": shape.Use("name"),
 		}),
+		shape.Of[Note]("note", "Any key under v1.note.", shape.Fields{
+			"version": shape.Enum(noteVersion), "hostname": shape.Text(), "ssh_keys": {Items: new(shape.Text())}, "user_data": shape.Text(),
+			"pairs": {Items: new(shape.Text())}, "domain": shape.Text(), "ipv6_modes": {Type: "object"},
+		}).Open(),
 		shape.Of[Heartbeat]("agent", "v1.agent.HOST in the status bucket.", shape.Fields{
 			"version": shape.Text(), "ports_up": {Minimum: new(int64(0))}, "problem": shape.Text(), "store": shape.Text(),
 			"awaited": {Items: new(shape.Text())},

@@ -160,7 +160,7 @@ func (tx *Txn) Holder(kind schema.Kind, claimKey string) (schema.Ref, bool) {
 	if !e.Live() || json.Unmarshal(e.Value, &o) != nil {
 		return schema.Ref{}, false
 	}
-	ref := schema.Ref{Kind: kind, ID: o.ID}
+	ref := o.Ref(kind, claimKey)
 	return ref, tx.catalog.CheckRef(ref) == nil
 }
 
