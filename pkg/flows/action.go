@@ -1,6 +1,10 @@
 package flows
 
-import "github.com/ovsagentd/ovsagentd/internal/openflow"
+import (
+	"net/netip"
+
+	"github.com/ovsagentd/ovsagentd/internal/openflow"
+)
 
 // OFPort is an OpenFlow port number.
 type OFPort uint32
@@ -21,6 +25,7 @@ const (
 	actPushVLAN     = 17
 	actPopVLAN      = 18
 	actSetQueue     = 21
+	actDecrementTTL = 24
 	actSetField     = 25
 	actExperimenter = 0xffff
 
@@ -32,8 +37,10 @@ const (
 	nxPop         = 28
 	nxConjunction = 34
 	nxConntrack   = 35
+	nxNAT         = 36
 	nxClone       = 42
 	nxLearn       = 45
+	nxCheckLarger = 49
 
 	instGoto  = 1
 	instApply = 4
@@ -139,6 +146,14 @@ func PopVLAN() Action { return body{}.action(actPopVLAN) }
 // SetQueue chooses the queue of the port by which the packet leaves.
 func SetQueue(id uint32) Action { return body{}.put(uint64(id), 4).action(actSetQueue) }
 
+// DecrementTTL counts a hop, and drops a packet that has none left. The flow must match IPv4 or IPv6.
+func DecrementTTL() Action { return body{}.action(actDecrementTTL) }
+
+// CheckLarger writes to one bit of a register whether the frame has more than that many bytes.
+func CheckLarger(bytes uint16, into Field, bit int) Action {
+	return nicira(nxCheckLarger).put(uint64(bytes), 2).put(uint64(bit), 2).put(into.reference(), 4).extension()
+}
+
 // Clone runs actions on a copy of the packet and its registers.
 func Clone(actions ...Action) Action {
 	return append(nicira(nxClone).put(0, 6), Sequence(actions...).wire...).extension()
@@ -160,6 +175,18 @@ func CommitWith(zone Field, writes ...Action) Action {
 	return append(conntrack(1, zone, 0xff), Sequence(writes...).wire...).extension()
 }
 
+// Masquerade records the packet's connection, gives it another IPv4 source address, and continues in table.
+func Masquerade(zone Field, source netip.Addr, table uint8) Action {
+	const ofSource, hasIPv4 = 1, 1
+	nat := append(nicira(nxNAT).put(0, 2).put(ofSource, 2).put(hasIPv4, 2), source.AsSlice()...)
+	return append(conntrack(1, zone, table), nat.extension().wire...).extension()
+}
+
+// Unmasquerade is Track, and gives a reply its destination from before Masquerade.
+func Unmasquerade(zone Field, table uint8) Action {
+	return append(conntrack(0, zone, table), nicira(nxNAT).put(0, 6).extension().wire...).extension()
+}
+
 func conntrack(flags uint64, zone Field, table uint8) body {
 	return nicira(nxConntrack).put(flags, 2).put(zone.reference(), 4).put(15, 2).put(uint64(table), 1).put(0, 5)
 }
@@ -173,6 +200,8 @@ type Learning struct {
 	Priority uint16
 	// Seconds is how long a flow lives after it was last learned.
 	Seconds uint16
+	// IdleSeconds is how long it lives after its last packet. For both, zero is no limit.
+	IdleSeconds uint16
 	// Max bounds the number of flows in the group. It must not be zero.
 	Max uint32
 	// Match makes the new flow match each To against what this packet has in From, and Load makes it write that.
@@ -185,7 +214,7 @@ type Copy struct{ From, To Field }
 // Learn adds a flow made from the packet.
 func Learn(l Learning) Action {
 	const deleteWithSource, load = 2, 1 << 11
-	b := nicira(nxLearn).put(0, 2).put(uint64(l.Seconds), 2).put(uint64(l.Priority), 2).
+	b := nicira(nxLearn).put(uint64(l.IdleSeconds), 2).put(uint64(l.Seconds), 2).put(uint64(l.Priority), 2).
 		put(learnedMarker|l.Group&^markerMask, 8).put(deleteWithSource, 2).put(uint64(l.Table), 1).put(0, 5).
 		put(uint64(l.Max), 4).put(0, 4)
 	for i, copies := range [][]Copy{l.Match, l.Load} {

@@ -55,6 +55,11 @@ const (
 	CTLabel
 	VLANPCP
 	PacketMark
+	Metadata
+	IPTTL
+	NDTargetMAC
+	NDFlags
+	NDOption
 	fieldCount
 )
 
@@ -73,6 +78,7 @@ const (
 	nxm0  = 0x0000 << 7
 	nxm1  = 0x0001 << 7
 	basic = 0x8000 << 7
+	eric  = 0x1000 << 7
 	xregs = 0x8001 << 7
 )
 
@@ -123,7 +129,7 @@ var fields = [fieldCount]fieldInfo{
 	ICMPCode:   {"icmp_code", basic | 20, 1, decimal, 0},
 	ICMPv6Type: {"icmpv6_type", basic | 29, 1, decimal, 0},
 	ICMPv6Code: {"icmpv6_code", basic | 30, 1, decimal, 0},
-	NDTarget:   {"nd_target", basic | 31, 16, ipAddress, 0},
+	NDTarget:   {"nd_target", basic | 31, 16, ipAddress, nxm1 | 23},
 	ARPOp:      {"arp_op", basic | 21, 2, decimal, 0},
 	ARPSPA:     {"arp_spa", basic | 22, 4, ipAddress, nxm0 | 16},
 	ARPTPA:     {"arp_tpa", basic | 23, 4, ipAddress, nxm0 | 17},
@@ -135,6 +141,13 @@ var fields = [fieldCount]fieldInfo{
 	CTZone:     {"ct_zone", nxm1 | 106, 2, decimal, 0},
 	CTLabel:    {"ct_label", nxm1 | 108, 16, hexadecimal, 0},
 	PacketMark: {"pkt_mark", nxm1 | 33, 4, hexadecimal, 0},
+	Metadata:   {"metadata", basic | 2, 8, hexadecimal, 0},
+	IPTTL:      {"nw_ttl", nxm1 | 29, 1, decimal, 0},
+
+	NDTargetMAC: {"nd_tll", basic | 33, 6, macAddress, nxm1 | 25},
+	// Only a userspace datapath can write these two.
+	NDFlags:  {"nd_reserved", eric | 1, 4, decimal, 0},
+	NDOption: {"nd_options_type", eric | 2, 1, decimal, 0},
 }
 
 func (f Field) bits() int { return fields[f].size * 8 }

@@ -107,6 +107,8 @@ func actionText(kind uint64, c *openflow.Cursor) string {
 		return fmt.Sprintf("push_vlan:%#x", c.Uint(2))
 	case actPopVLAN:
 		return "pop_vlan"
+	case actDecrementTTL:
+		return "dec_ttl"
 	case actSetQueue:
 		return fmt.Sprintf("set_queue:%d", c.Uint(4))
 	case actSetField:
@@ -146,16 +148,34 @@ func extensionText(subtype uint64, c *openflow.Cursor) string {
 		c.Take(6)
 		return "clone(" + actionsText(c.Rest) + ")"
 	case nxConntrack:
-		commit, zone, table := c.Uint(2)&1 != 0, fieldName(c.Uint(4)), c.Uint(3)&0xff
-		c.Take(5)
-		if commit {
-			return fmt.Sprintf("ct(commit,zone=%s[0..15],exec(%s))", zone, actionsText(c.Rest))
+		return conntrackText(c)
+	case nxNAT:
+		if c.Uint(6) == 0 {
+			return "nat"
 		}
-		return fmt.Sprintf("ct(table=%d,zone=%s[0..15])", table, zone)
+		return "nat(src=" + valueText(IPv4Src, c.Take(4)) + ")"
+	case nxCheckLarger:
+		bytes, bit := c.Uint(2), c.Uint(2)
+		return fmt.Sprintf("check_pkt_larger(%d)->%s[%d]", bytes, fieldName(c.Uint(4)), bit)
 	case nxLearn:
 		return learnText(c)
 	}
 	return "unknown"
+}
+
+func conntrackText(c *openflow.Cursor) string {
+	commit, zone, table := c.Uint(2)&1 != 0, fieldName(c.Uint(4)), c.Uint(3)&0xff
+	c.Take(5)
+	inner := actionsText(c.Rest)
+	switch {
+	case table == 0xff:
+		return fmt.Sprintf("ct(commit,zone=%s[0..15],exec(%s))", zone, inner)
+	case commit:
+		return fmt.Sprintf("ct(commit,table=%d,zone=%s[0..15],%s)", table, zone, inner)
+	case inner != "":
+		return fmt.Sprintf("ct(table=%d,zone=%s[0..15],%s)", table, zone, inner)
+	}
+	return fmt.Sprintf("ct(table=%d,zone=%s[0..15])", table, zone)
 }
 
 // bitsText names some bits of the field that has a header.
@@ -167,10 +187,13 @@ func bitsText(header, offset, count uint64) string {
 }
 
 func learnText(c *openflow.Cursor) string {
-	seconds, priority, cookie, table := c.Uint(4)&0xffff, c.Uint(2), c.Uint(8), c.Uint(3)&0xff
+	idle, seconds, priority, cookie, table := c.Uint(2), c.Uint(2), c.Uint(2), c.Uint(8), c.Uint(3)&0xff
 	c.Take(5)
 	text := fmt.Sprintf("learn(table=%d,hard_timeout=%d,priority=%d,delete_learned,cookie=%#x,limit=%d",
 		table, seconds, priority, cookie, c.Uint(8)>>32)
+	if idle != 0 {
+		text += fmt.Sprintf(",idle_timeout=%d", idle)
+	}
 	for len(c.Rest) >= 14 {
 		load, from, to := c.Uint(2)>>11 == 1, fieldName(c.Uint(6)>>16), fieldName(c.Uint(6)>>16)
 		if load {
