@@ -73,6 +73,7 @@ linters:
           allow:
             - github.com/ovsagentd/ovsagentd/internal/dhcp
             - github.com/ovsagentd/ovsagentd/internal/graph
+            - github.com/ovsagentd/ovsagentd/internal/guest
             - github.com/ovsagentd/ovsagentd/internal/inet
             - github.com/ovsagentd/ovsagentd/internal/ipproto
             - github.com/ovsagentd/ovsagentd/internal/ovsdb

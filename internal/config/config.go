@@ -42,6 +42,7 @@ type Config struct {
 	Metrics Metrics
 	Guard   Guard
 	Limits  Limits
+	Routing Routing
 	Log     Log
 
 	// loaded remembers each option's value and origin, for Flat and Check.
@@ -241,6 +242,13 @@ type Guard struct {
 	PinPath string
 	// MaxPacketsPerSecond limits each device. Zero means no limit.
 	MaxPacketsPerSecond int
+}
+
+// Routing configures routers, DNS and the metadata service.
+type Routing struct {
+	ProbeInterval   time.Duration
+	Forwarders      []netip.AddrPort
+	MetadataAddress netip.Addr
 }
 
 // Limits bounds what one tenant may take of the host. Zero means no limit.

@@ -6,9 +6,11 @@ import (
 	"log/syslog"
 	"math"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -182,4 +184,35 @@ func parseFirewallDriver(s string) (string, error) {
 	case firewallNoop, firewallOVS, firewallHybrid:
 	}
 	return s, nil
+}
+
+func parseProbeInterval(s string) (time.Duration, error) {
+	d, err := time.ParseDuration(s)
+	if err != nil || d < 10*time.Millisecond || d > time.Minute {
+		return 0, fmt.Errorf("%s is not a time from 10ms to 1m", quote(s))
+	}
+	return d, nil
+}
+
+func parseForwarders(items []string) (servers []netip.AddrPort, _ error) {
+	const dnsPort = 53
+	for _, item := range items {
+		server, err := netip.ParseAddrPort(item)
+		if addr, notBare := netip.ParseAddr(item); notBare == nil {
+			server, err = netip.AddrPortFrom(addr, dnsPort), nil
+		}
+		if err != nil || server.Port() == 0 {
+			return nil, fmt.Errorf("%s is not an IP address, with or without a port", quote(item))
+		}
+		servers = append(servers, server)
+	}
+	return servers, nil
+}
+
+func parseMetadataAddress(s string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(s)
+	if err != nil || !addr.Is4() || !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() {
+		return netip.Addr{}, fmt.Errorf("%s is not a unicast IPv4 address", quote(s))
+	}
+	return addr, nil
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -69,7 +71,7 @@ func openNATS(cfg *config.Config, o Options, connect func(natsembed.Options) (*n
 	}
 	t, err := natskv.New(conn, natskv.Options{
 		Host: cfg.Host, TunnelIP: tunnelIP, StateDir: cfg.StatePath, AdoptStore: o.Takeover,
-		Replicas: cfg.NATS.Replicas, Version: o.Version, Log: o.Log,
+		Replicas: cfg.NATS.Replicas, Version: o.Version, Log: o.Log, PhysicalNetworks: slices.Sorted(maps.Keys(cfg.OVS.BridgeMappings)),
 	})
 	if err != nil {
 		conn.Close()

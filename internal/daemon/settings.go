@@ -59,7 +59,7 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			Enabled: cfg.Guard.Enabled, PinPath: cfg.Guard.PinPath,
 			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)), NeverCopy: !cfg.AsksForGuard(),
 		},
-		Limits: reconcile.Limits(cfg.Limits),
-		QoS:    agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,
+		Limits: reconcile.Limits(cfg.Limits), Routing: reconcile.Routing(cfg.Routing),
+		QoS: agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,
 	}, err
 }

@@ -3,16 +3,18 @@
 package dhcp
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net"
 	"net/netip"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
+	"github.com/ovsagentd/ovsagentd/internal/guest"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -42,6 +44,8 @@ type Options struct {
 	// Standalone says that the cloud is not OpenStack's. A guest is then named after its port, and gets no route to a
 	// metadata service.
 	Standalone bool
+	// Metadata is the agent's own service.
+	Metadata guest.Metadata
 }
 
 // Serves reports which protocols Reply answers for the port. The requests of the others belong on the network,
@@ -56,10 +60,10 @@ func Serves(port transport.Port, network transport.Network, o Options) (v4, v6 b
 // the guest makes or relays for another client, or one of BOOTP.
 func ForOthers(frame []byte, port transport.Port) bool {
 	in, err := parseFrame(frame)
-	if err != nil || !in.src.Addr().Is4() {
+	if err != nil || !in.Src.Addr().Is4() {
 		return false
 	}
-	request, err := dhcpv4.FromBytes(in.payload)
+	request, err := dhcpv4.FromBytes(in.Payload)
 	return err == nil && request.OpCode == dhcpv4.OpcodeBootRequest &&
 		(isForAnotherClient(request, port.MAC) || request.MessageType() == dhcpv4.MessageTypeNone)
 }
@@ -81,9 +85,9 @@ func Reply(frame []byte, port transport.Port, network transport.Network, o Optio
 	if err != nil {
 		return nil, err
 	}
-	ipv6 := request.src.Addr().Is6()
+	ipv6 := request.Src.Addr().Is6()
 	l, ok := findLease(port, network, ipv6, o)
-	if !ok || request.srcMAC != port.MAC {
+	if !ok || request.SrcMAC != port.MAC {
 		return nil, nil
 	}
 	answer := l.answer4
@@ -91,18 +95,18 @@ func Reply(frame []byte, port transport.Port, network transport.Network, o Optio
 		answer = l.answer6
 	}
 	reply, err := answer(request)
-	if reply.payload == nil {
+	if reply.Payload == nil {
 		return nil, err
 	}
 	mtu := int(network.MTU)
 	if mtu == 0 {
 		mtu = defaultMTU
 	}
-	if size := reply.packetLen(); size > mtu {
+	if size := reply.Len(); size > mtu {
 		return nil, fmt.Errorf("the DHCP reply takes %d bytes and the MTU is %d: give subnet %s fewer routes or DNS servers",
 			size, mtu, l.subnet.CIDR)
 	}
-	return reply.frame(), nil
+	return reply.Frame(), nil
 }
 
 // lease is all that a port is told in one address family.
@@ -113,6 +117,9 @@ type lease struct {
 	addr   netip.Addr
 	subnet transport.Subnet
 	mtu    uint16
+	// hostname is the one in the port's record, and onLink has the agent's services that the guest needs a route to.
+	hostname string
+	onLink   []netip.Addr
 }
 
 // findLease picks the port's first address of the family that lies in a subnet with DHCP.
@@ -123,11 +130,23 @@ func findLease(port transport.Port, network transport.Network, ipv6 bool, o Opti
 	for _, addr := range port.IPs {
 		for _, subnet := range network.Subnets {
 			if addr.Is6() == ipv6 && subnet.DHCP && subnet.CIDR.Contains(addr) {
-				return lease{Options: o.withDefaults(), id: port.ID, mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU}, true
+				return newLease(port, network, subnet, addr, o), true
 			}
 		}
 	}
 	return lease{}, false
+}
+
+func newLease(port transport.Port, network transport.Network, subnet transport.Subnet, addr netip.Addr, o Options) lease {
+	o.Domain, subnet.DNS = cmp.Or(network.Domain, o.Domain), guest.NameServers(network, subnet)
+	l := lease{Options: o.withDefaults(), id: port.ID, mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU, hostname: port.Guest.Hostname}
+	if network.Domain != "" && slices.Contains(subnet.DNS, guest.Resolver()) {
+		l.onLink = append(l.onLink, guest.Resolver())
+	}
+	if o.Metadata.Serves(port, network) {
+		l.onLink = append(l.onLink, o.Metadata.Address)
+	}
+	return l
 }
 
 func (o Options) withDefaults() Options {
@@ -168,16 +187,13 @@ func usableDomain(domain string) string {
 	return domain
 }
 
-// hostLabel matches what can be the first part of a host name.
-var hostLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
-
 // hostName is the name that Neutron gives a port without one, such as host-10-0-0-5.openstacklocal. In a standalone cloud
-// it starts with the port's id instead, if that is fit for it.
+// it starts with the port's hostname or id instead, if that is fit for it.
 func (l lease) hostName() string {
-	name := "host-" + strings.NewReplacer(".", "-", ":", "-").Replace(l.addr.String())
-	own := strings.ToLower(strings.ReplaceAll(l.id, "_", "-"))
-	if l.Standalone && hostLabel.MatchString(own) && len(own)+1+len(l.Domain) <= maxNameLen {
-		name = own
+	addrs := []netip.Addr{l.addr}
+	name := guest.Hostname(l.hostname, l.id, addrs)
+	if !l.Standalone || len(name)+1+len(l.Domain) > maxNameLen {
+		name = guest.Hostname("", "", addrs)
 	}
 	if l.Domain == "" {
 		return name

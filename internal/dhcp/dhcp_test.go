@@ -170,7 +170,7 @@ func TestMalformedFrames(t *testing.T) {
 		"not a DHCPv4 request":   with(v4, 42, 2),
 		"malformed DHCPv4":       s.frame4(t, []byte("hello")),
 		"the limit is 1500":      s.frame4(t, make([]byte, 1501)),
-		"next header 0":          with(v6, 20, 0),
+		"protocol 0":             with(v6, 20, 0),
 		"from :: cannot":         with(v6, 22, make([]byte, 16)...),
 		"port 53 is not DHCPv6":  with(v6, 56, 0, 53),
 		"no client identifier":   s.frame6(t, []byte{1, 0, 0, 0}),

@@ -11,28 +11,30 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
+	"github.com/ovsagentd/ovsagentd/internal/guest"
+	"github.com/ovsagentd/ovsagentd/internal/inet"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // answer4 follows RFC 2131, section 4.3. It returns a datagram without payload to stay silent.
-func (l lease) answer4(in datagram) (datagram, error) {
-	if in.dst.Port() != dhcpv4.ServerPort {
-		return datagram{}, fmt.Errorf("UDP port %d is not DHCPv4", in.dst.Port())
+func (l lease) answer4(in inet.Datagram) (inet.Datagram, error) {
+	if in.Dst.Port() != dhcpv4.ServerPort {
+		return inet.Datagram{}, fmt.Errorf("UDP port %d is not DHCPv4", in.Dst.Port())
 	}
-	request, err := dhcpv4.FromBytes(in.payload)
+	request, err := dhcpv4.FromBytes(in.Payload)
 	if err != nil {
-		return datagram{}, fmt.Errorf("malformed DHCPv4 message: %w", err)
+		return inet.Datagram{}, fmt.Errorf("malformed DHCPv4 message: %w", err)
 	}
 	if request.OpCode != dhcpv4.OpcodeBootRequest || request.MessageType() == dhcpv4.MessageTypeNone {
-		return datagram{}, errors.New("the message is not a DHCPv4 request")
+		return inet.Datagram{}, errors.New("the message is not a DHCPv4 request")
 	}
 	// A VM that relays or bridges for others must not pass its own address on to them.
 	if isForAnotherClient(request, l.mac) {
-		return datagram{}, nil
+		return inet.Datagram{}, nil
 	}
 	kind := l.replyType4(request)
 	if kind == dhcpv4.MessageTypeNone {
-		return datagram{}, nil
+		return inet.Datagram{}, nil
 	}
 
 	reply := &dhcpv4.DHCPv4{Options: dhcpv4.Options{}}
@@ -50,12 +52,12 @@ func (l lease) answer4(in datagram) (datagram, error) {
 		}
 	}
 	// The frame goes out of one port only, so it keeps the port's MAC even where the packet is a broadcast.
-	return datagram{
-		srcMAC:  l.ServerMAC,
-		dstMAC:  l.mac,
-		src:     netip.AddrPortFrom(l.server4(), dhcpv4.ServerPort),
-		dst:     netip.AddrPortFrom(l.destination4(request, kind), dhcpv4.ClientPort),
-		payload: reply.ToBytes(),
+	return inet.Datagram{
+		SrcMAC:  l.ServerMAC,
+		DstMAC:  l.mac,
+		Src:     netip.AddrPortFrom(l.server4(), dhcpv4.ServerPort),
+		Dst:     netip.AddrPortFrom(l.destination4(request, kind), dhcpv4.ClientPort),
+		Payload: reply.ToBytes(),
 	}, nil
 }
 
@@ -162,6 +164,9 @@ func (l lease) routes4() []transport.Route {
 		return !r.Destination.IsValid() || !l.sameFamily(r.Destination.Addr()) || !l.sameFamily(r.NextHop)
 	})
 	gateway, anywhere := l.subnet.Gateway, netip.IPv4Unspecified()
+	for _, service := range l.onLink {
+		routes = append(routes, transport.Route{Destination: netip.PrefixFrom(service, 32), NextHop: anywhere})
+	}
 	if !l.sameFamily(gateway) || gateway == l.addr {
 		return routes
 	}
@@ -169,8 +174,8 @@ func (l lease) routes4() []transport.Route {
 		routes = slices.Insert(routes, 0, transport.Route{Destination: netip.PrefixFrom(gateway, 32), NextHop: anywhere})
 	}
 	viaGateway := []netip.Prefix{netip.PrefixFrom(anywhere, 0)}
-	if metadata := netip.AddrFrom4([4]byte{169, 254, 169, 254}); !l.Standalone {
-		viaGateway = slices.Insert(viaGateway, 0, netip.PrefixFrom(metadata, 32))
+	if !l.Standalone {
+		viaGateway = slices.Insert(viaGateway, 0, netip.PrefixFrom(guest.DefaultMetadata(), 32))
 	}
 	for _, to := range viaGateway {
 		if !slices.ContainsFunc(routes, func(r transport.Route) bool { return r.Destination.Masked() == to }) {

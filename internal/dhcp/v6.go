@@ -8,6 +8,8 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
 	"github.com/insomniacslk/dhcp/rfc1035label"
+
+	"github.com/ovsagentd/ovsagentd/internal/inet"
 )
 
 const (
@@ -17,30 +19,30 @@ const (
 )
 
 // answer6 follows RFC 8415, section 18.3. It returns a datagram without payload to stay silent.
-func (l lease) answer6(in datagram) (datagram, error) {
-	if in.dst.Port() != dhcpv6.DefaultServerPort {
-		return datagram{}, fmt.Errorf("UDP port %d is not DHCPv6", in.dst.Port())
+func (l lease) answer6(in inet.Datagram) (inet.Datagram, error) {
+	if in.Dst.Port() != dhcpv6.DefaultServerPort {
+		return inet.Datagram{}, fmt.Errorf("UDP port %d is not DHCPv6", in.Dst.Port())
 	}
-	if from := in.src.Addr(); from.IsUnspecified() || from.IsMulticast() {
-		return datagram{}, fmt.Errorf("a DHCPv6 request from %s cannot be answered", from)
+	if from := in.Src.Addr(); from.IsUnspecified() || from.IsMulticast() {
+		return inet.Datagram{}, fmt.Errorf("a DHCPv6 request from %s cannot be answered", from)
 	}
-	if len(in.payload) > 0 && dhcpv6.MessageType(in.payload[0]) == dhcpv6.MessageTypeRelayForward {
-		return datagram{}, nil
+	if len(in.Payload) > 0 && dhcpv6.MessageType(in.Payload[0]) == dhcpv6.MessageTypeRelayForward {
+		return inet.Datagram{}, nil
 	}
-	request, err := parseMessage6(in.payload)
+	request, err := parseMessage6(in.Payload)
 	if err != nil {
-		return datagram{}, fmt.Errorf("malformed DHCPv6 message: %w", err)
+		return inet.Datagram{}, fmt.Errorf("malformed DHCPv6 message: %w", err)
 	}
 	reply := l.reply6(request)
 	if reply == nil {
-		return datagram{}, nil
+		return inet.Datagram{}, nil
 	}
-	return datagram{
-		srcMAC:  l.ServerMAC,
-		dstMAC:  l.mac,
-		src:     netip.AddrPortFrom(l.server6(), dhcpv6.DefaultServerPort),
-		dst:     netip.AddrPortFrom(in.src.Addr(), dhcpv6.DefaultClientPort),
-		payload: reply.ToBytes(),
+	return inet.Datagram{
+		SrcMAC:  l.ServerMAC,
+		DstMAC:  l.mac,
+		Src:     netip.AddrPortFrom(l.server6(), dhcpv6.DefaultServerPort),
+		Dst:     netip.AddrPortFrom(in.Src.Addr(), dhcpv6.DefaultClientPort),
+		Payload: reply.ToBytes(),
 	}, nil
 }
 

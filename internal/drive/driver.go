@@ -12,6 +12,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/events"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -94,6 +95,15 @@ func (d *Driver) Synced() <-chan struct{} { return d.synced }
 
 // Wake returns the channel on which a service's events.Bus signals, so that the loop takes a turn.
 func (d *Driver) Wake() chan<- struct{} { return d.wake }
+
+// Listen, from a service's Start, has every frame that a table sends to the agent given to fn. That must not wait.
+func (d *Driver) Listen(t pipeline.Table, fn func(flows.PacketIn)) { d.dispatcher.listeners[t] = fn }
+
+// WhenWritten calls fn on the loop's goroutine once the switch has all flows that are wanted now.
+func (d *Driver) WhenWritten(fn func()) {
+	d.next.callbacks = append(d.next.callbacks, fn)
+	notify(d.wake)
+}
 
 // FirstPacket notes when a device's first frame was seen.
 func (d *Driver) FirstPacket(device string, at time.Time) { d.firstPackets.Put(device, at) }

@@ -21,6 +21,8 @@ type outcome struct {
 	reminders []graph.Reminder
 	// retried holds the owners that have tried again what the switch refused.
 	retried []*graph.Owner
+	// callbacks are those of Driver.WhenWritten.
+	callbacks []func()
 	// newZones have been handed out, and may still hold their last network's connections.
 	newZones []uint16
 }
@@ -39,6 +41,7 @@ func (o *outcome) then(later outcome) {
 	}
 	o.returned = append(o.returned, later.returned...)
 	o.retried = append(o.retried, later.retried...)
+	o.callbacks = append(o.callbacks, later.callbacks...)
 	o.newZones = append(o.newZones, later.newZones...)
 }
 
@@ -104,6 +107,9 @@ func (p *Planner) publish(o outcome, now time.Time) {
 	}
 	for _, n := range o.returned {
 		n.Free()
+	}
+	for _, callback := range o.callbacks {
+		callback()
 	}
 	p.forgetRetries(o.retried)
 	if reminders := o.reminders; len(reminders) > 0 {

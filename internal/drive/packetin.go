@@ -22,6 +22,9 @@ type dispatcher struct {
 	log   zerolog.Logger
 	queue chan packetIn
 
+	// listeners get all frames of their tables. It does not change once the dispatcher runs.
+	listeners map[pipeline.Table]func(flows.PacketIn)
+
 	mu         sync.Mutex
 	responders map[wish.Request]wish.Responder
 	counts     map[pipeline.Table]PacketCounts
@@ -34,7 +37,7 @@ type packetIn struct {
 
 func newDispatcher(log zerolog.Logger) *dispatcher {
 	return &dispatcher{
-		log: log, queue: make(chan packetIn, 1024),
+		log: log, queue: make(chan packetIn, 1024), listeners: map[pipeline.Table]func(flows.PacketIn){},
 		responders: map[wish.Request]wish.Responder{}, counts: map[pipeline.Table]PacketCounts{},
 	}
 }
@@ -86,6 +89,10 @@ func (d *dispatcher) run(ctx context.Context) {
 
 func (d *dispatcher) answer(p packetIn) {
 	table, port := pipeline.Table(p.Table), pipeline.Key(p.Value(pipeline.RegPort))
+	if listen := d.listeners[table]; listen != nil {
+		listen(p.PacketIn)
+		return
+	}
 	d.mu.Lock()
 	r, ok := d.responders[wish.Request{Table: table, Port: port}]
 	if !ok {

@@ -5,6 +5,7 @@ package feature
 import (
 	"fmt"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/advert"
 	"github.com/ovsagentd/ovsagentd/internal/feature/antispoof"
 	"github.com/ovsagentd/ovsagentd/internal/feature/bridge"
 	"github.com/ovsagentd/ovsagentd/internal/feature/device"
@@ -18,13 +19,18 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
 	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
+	"github.com/ovsagentd/ovsagentd/internal/feature/metadata"
 	"github.com/ovsagentd/ovsagentd/internal/feature/migration"
+	"github.com/ovsagentd/ovsagentd/internal/feature/names"
+	"github.com/ovsagentd/ovsagentd/internal/feature/outside"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
+	"github.com/ovsagentd/ovsagentd/internal/feature/router"
 	"github.com/ovsagentd/ovsagentd/internal/feature/solicit"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/feature/warm"
+	"github.com/ovsagentd/ovsagentd/internal/guest"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -46,6 +52,8 @@ type Options struct {
 	Device    device.Options
 	Limits    limits.Options
 	FDB       fdb.Options
+	Router    router.Options
+	Metadata  guest.Metadata
 }
 
 // Unserved returns why a host with these options cannot carry a segment, or nothing if it can.
@@ -73,12 +81,18 @@ type Set struct {
 	FDB      *fdb.Feature
 
 	Migration *migration.Feature
+	Router    *router.Feature
+	Outside   *outside.Feature
+	Advert    *advert.Feature
+	Names     *names.Feature
+	Metadata  *metadata.Feature
 }
 
 // Register adds every feature to h. The order is that of their hooks, and of the side bridges.
 func Register(h *wish.Host, o Options) Set {
 	var s Set
 	o.L2.Unserved = o.Unserved
+	o.DHCP.Server.Metadata = o.Metadata
 	o.IGMP.FilterMulticast = o.Firewall.FilterMulticast
 	bridge.Register(h, o.Bridge)
 	s.L2 = l2.Register(h, o.L2)
@@ -91,6 +105,9 @@ func Register(h *wish.Host, o Options) Set {
 	trunk.Register(h, o.Trunk)
 	dhcp.Register(h, o.DHCP)
 	dvr.Register(h)
+	s.Router = router.Register(h, o.Router)
+	s.Outside = outside.Register(h, outside.Options(o.Router))
+	s.Advert, s.Names, s.Metadata = advert.Register(h), names.Register(h), metadata.Register(h, o.Metadata)
 	s.IGMP = igmp.Register(h, o.IGMP)
 	s.Guard = guard.Register(h, o.Guard)
 	s.Device = device.Register(h, o.Device)

@@ -13,9 +13,11 @@ import (
 
 // The features' golden files list what differs from these flows.
 func TestFlowsOfAnEmptyHost(t *testing.T) {
-	h := drivetest.New(t, "{}")
-	drivetest.WantFile(t, "testdata/empty.flows", strings.Join(h.Lines(), "\n")+"\n")
-	h.WantDeclared()
+	for file, scenario := range map[string]string{"empty": "{}", "routers": "settings: {routers: true}"} {
+		h := drivetest.New(t, scenario)
+		drivetest.WantFile(t, "testdata/"+file+".flows", strings.Join(h.Lines(), "\n")+"\n")
+		h.WantDeclared()
+	}
 }
 
 func TestTheDocumentedTablesAreTheDeclaredOnes(t *testing.T) {
@@ -24,7 +26,7 @@ func TestTheDocumentedTablesAreTheDeclaredOnes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	h := drivetest.New(t, "settings: {snooping: true, provider: true, tunnels: [vxlan], localip: 192.0.2.1}").Wishes
+	h := drivetest.New(t, "settings: {routers: true, snooping: true, provider: true, tunnels: [vxlan], localip: 192.0.2.1}").Wishes
 	sections := map[string]string{"registers": "| Register | Holds |\n|---|---|\n"}
 	for _, r := range pipeline.Registers() {
 		sections["registers"] += fmt.Sprintf("| `%s` | %s |\n", r.Name, r.Holds)

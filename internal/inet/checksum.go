@@ -1,4 +1,4 @@
-// Package inet has what the packets that the agent builds have in common.
+// Package inet reads and builds the frames that the agent deals with itself.
 package inet
 
 import "encoding/binary"

@@ -85,6 +85,15 @@ func (l *Layout) Declare(tables ...Declaration) {
 	}
 }
 
+// Lead adds to the Next of other features' tables, for the flows that the caller has in them.
+func (l *Layout) Lead(next map[Table][]Table) {
+	for from, to := range next {
+		if i, declared := l.find(from); declared {
+			l.tables[i].Next = slices.Concat(l.tables[i].Next, to)
+		}
+	}
+}
+
 func (l *Layout) find(t Table) (int, bool) {
 	return slices.BinarySearchFunc(l.tables, t, func(d Declaration, t Table) int { return cmp.Compare(d.Table, t) })
 }

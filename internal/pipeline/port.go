@@ -33,6 +33,16 @@ type Plug struct {
 // Output sends a frame to the plug.
 func (p Plug) Output() flows.Action { return OutputTagged(p.OFPort, p.Tag) }
 
+// ToPort sends a frame of the agent's to a plug, if the port still has that and a flow from AllowReplies.
+func ToPort(port Key, at Plug) flows.Action {
+	return flows.Sequence(port.Load(RegPort), flows.Load(RegOut, uint64(at.OFPort)), Reply.Run())
+}
+
+// AllowReplies returns the flow that ToPort needs.
+func AllowReplies(port Key, at Plug) flows.Flow {
+	return Reply.Flow(Normal, port.In(RegPort), flows.Eq(RegOut, uint64(at.OFPort))).Do(at.Output())
+}
+
 // SourcesOf returns the addresses that a port's record lets it use.
 func SourcesOf(p transport.Port) []transport.AddressPair {
 	var sources []transport.AddressPair

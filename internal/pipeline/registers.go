@@ -33,6 +33,9 @@ const (
 	RegReceiver = flows.XReg7
 	// RegGroup is the key of the security group whose rules are being consulted.
 	RegGroup = flows.XReg6
+	// RegRouter is the key of the router that has the frame, or of the external network that it is on. Package routing
+	// says how routers use the other registers.
+	RegRouter = flows.Metadata
 )
 
 // Register describes one register, for docs/flows.md.
@@ -58,6 +61,7 @@ func Registers() []Register {
 		{"xreg5", "A hash of the sender's id and MAC, for the connection's label; or its key, to tell whether its MAC has moved"},
 		{GroupRegister, "The security group being consulted"},
 		{"xreg7", "A hash of the receiver's id and MAC, for the connection's label; or the destination MAC of an ARP request or a solicitation"},
+		{"metadata", "The router that has the frame. It uses `xreg6` and `xreg7` for the next hop, and `xreg4` for its own MAC"},
 	}
 }
 
@@ -190,6 +194,9 @@ func (k Key) IsHash() bool { return k >= firstHash }
 
 // PortKey returns the key of the port with that id.
 func PortKey(id string) Key { return KeyOf("port", id) }
+
+// RouterKey returns the key of the router with that id.
+func RouterKey(id string) Key { return KeyOf("router", id) }
 
 // Sender returns the key of whoever sends frames with that port key on a segment. All uplinks have one port key, and
 // this tells them apart.

@@ -38,6 +38,7 @@ const (
 	ToUplink       Table = 161
 	SnoopingMode   Table = 170
 	Overheard      Table = 171
+	Reply          Table = 174
 	Registry       Table = 200
 )
 

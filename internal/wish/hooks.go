@@ -26,6 +26,11 @@ type Hooks struct {
 	// other hosts, and cannot yet.
 	Segment []func(v *View, s Segment) Condition
 
+	// Router adds to a router whose own networks are known. It returns Up unless it lacks data.
+	Router []func(v *View, r Router) Condition
+	// Neighbours adds what routers need to find the MACs of a segment's addresses.
+	Neighbours []func(v *View, vlan pipeline.VLAN)
+
 	// Admit is asked about a bound port before its network is known, so that the lookups travel together. It may fill
 	// in p.Wire.
 	Admit []func(v *View, p *Port) Condition

@@ -54,6 +54,12 @@ type Host struct {
 	Plugs *graph.Offers[string, Device]
 	// Prepared has each port as far as it does not depend on its device.
 	Prepared *graph.Derived[string, Port]
+	// Segments has each network that something here needs, on its local VLAN.
+	Segments *graph.Derived[stored.SegmentKey, Segment]
+	// Stations has the ports of each router's networks, wherever they are.
+	Stations *graph.Offers[RouterPort, RoutedStation]
+	// Zones has the conntrack zones that are in use.
+	Zones *graph.Offers[pipeline.VLAN, struct{}]
 
 	// Claims has the networks that want each segment.
 	Claims *graph.Offers[transport.Segment, Claim]
@@ -122,6 +128,8 @@ func NewHost(integrationBridge string) *Host {
 		System:        graph.NewTable[struct{}, monitor.System](g),
 		Arrivals:      graph.NewTable[string, uint64](g),
 		Plugs:         graph.NewOffers[string, Device](g),
+		Stations:      graph.NewOffers[RouterPort, RoutedStation](g),
+		Zones:         graph.NewOffers[pipeline.VLAN, struct{}](g).Tracked(),
 		Floods:        graph.NewOffers[FloodCopy, struct{}](g),
 		Meters:        graph.NewOffers[uint32, flows.Meter](g).Tracked(),
 		Responders:    graph.NewOffers[Request, Responder](g).Tracked(),

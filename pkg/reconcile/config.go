@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
+	"github.com/ovsagentd/ovsagentd/internal/guest"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -44,6 +45,7 @@ type Config struct {
 	DHCP     DHCP
 	Guard    Guard
 	Limits   Limits
+	Routing  Routing
 	// QoS applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	QoS bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
@@ -108,6 +110,16 @@ type DHCP struct {
 	Standalone bool
 }
 
+// Routing configures routers, and the services that guests get with them. Under Neutron it has no effect.
+type Routing struct {
+	// ProbeInterval is how often gateway hosts probe each other. One takes over after six without an answer.
+	ProbeInterval time.Duration
+	// Forwarders are the DNS servers for the names that are not a port's.
+	Forwarders []netip.AddrPort
+	// MetadataAddress is where guests find their metadata. It is an IPv4 address.
+	MetadataAddress netip.Addr
+}
+
 // Limits bounds what one tenant may take of the host. Zero means no limit.
 type Limits struct {
 	// FlowsPerPort is how many flows one port's security groups may cost.
@@ -135,6 +147,8 @@ func (c Config) withDefaults() Config {
 	c.PatchToTunnel, c.PatchToIntegration = cmp.Or(c.PatchToTunnel, "patch-tun"), cmp.Or(c.PatchToIntegration, "patch-int")
 	c.DatapathType, c.MACTableSize = cmp.Or(c.DatapathType, "system"), cmp.Or(c.MACTableSize, 50000)
 	c.Tunnels.VXLANPort = cmp.Or(c.Tunnels.VXLANPort, tunnel.DefaultVXLANPort)
+	c.Routing.ProbeInterval = cmp.Or(c.Routing.ProbeInterval, 100*time.Millisecond)
+	c.Routing.MetadataAddress = cmp.Or(c.Routing.MetadataAddress, guest.DefaultMetadata())
 	return c
 }
 
@@ -144,6 +158,9 @@ func (c Config) validate() error {
 	}
 	if len(c.Tunnels.Types) > 0 && !c.Tunnels.LocalIP.IsValid() {
 		return errors.New("tunnels need a local IP address")
+	}
+	if !c.Routing.MetadataAddress.Is4() {
+		return fmt.Errorf("the metadata address %s is not an IPv4 address", c.Routing.MetadataAddress)
 	}
 	for _, t := range c.Tunnels.Types {
 		if !t.IsTunnel() {

@@ -14,6 +14,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/limits"
 	"github.com/ovsagentd/ovsagentd/internal/feature/provider"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
+	"github.com/ovsagentd/ovsagentd/internal/feature/router"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/hybrid"
@@ -45,6 +46,8 @@ func (c Config) features() feature.Options {
 	if c.underNeutron() {
 		o.Doubt.PartialSubnets = true
 		o.Bridge.Controller, o.Firewall.Inherits = true, hybrid.IsDevice
+	} else {
+		o.Router, o.Metadata.Address = router.Options{Host: c.Host, Userspace: c.datapath().IsUserspace()}, c.Routing.MetadataAddress
 	}
 	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = c.Firewall.LikeIPTables, c.Firewall.LikeIPTables
 	o.FDB.Devices = c.SharedDevices

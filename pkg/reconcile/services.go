@@ -25,6 +25,10 @@ func (a *Agent) services() []drive.Service {
 	if c.underNeutron() {
 		a.hybrid = service.NewHybrid(a.host, f.Firewall, c.Firewall.LikeIPTables, c.Log)
 		all = append(all, a.hybrid)
+	} else {
+		all = append(all,
+			&service.Routers{Router: f.Router, Outside: f.Outside, ProbeInterval: c.Routing.ProbeInterval, Log: c.Log},
+			&service.Adverts{Feature: f.Advert}, &service.Resolver{Feature: f.Names, Forwarders: c.Routing.Forwarders}, &service.Metadata{Feature: f.Metadata})
 	}
 	if len(c.SharedDevices) > 0 {
 		all = append(all, &service.FDB{Log: c.Log, Feature: f.FDB})

@@ -1,6 +1,7 @@
 package drivetest
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ import (
 const UpdateVariable = "UPDATE"
 
 // Golden compares the flows of each testdata/NAME.yaml with testdata/NAME.flows. That file lists what differs from a
-// host with no settings and no ports: "+" before a flow that is added, and "-" before one that is not there. It also
+// host with no ports, and no setting but Routers: "+" before a flow that is added, and "-" before one that is not there. It also
 // checks what no update of a golden file can change: that the flows keep to their tables' declarations, and that a
 // restart writes nothing, whatever data it lacks.
 func Golden(t *testing.T) {
@@ -30,7 +31,6 @@ func Golden(t *testing.T) {
 	if len(paths) == 0 {
 		t.Fatal("testdata has no scenario")
 	}
-	empty := New(t, "{}").Lines()
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			text, err := os.ReadFile(path)
@@ -38,7 +38,7 @@ func Golden(t *testing.T) {
 				t.Fatal(err)
 			}
 			h := New(t, string(text))
-			lines := h.Lines()
+			lines, empty := h.Lines(), New(t, fmt.Sprintf("settings: {routers: %t}", h.settings.Routers)).Lines()
 			WantFile(t, strings.TrimSuffix(path, ".yaml")+".flows", difference("-", empty, lines)+difference("+", lines, empty))
 			h.WantDeclared()
 			h.Start()

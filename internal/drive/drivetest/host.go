@@ -23,6 +23,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/guest"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
@@ -112,6 +113,9 @@ func (s Settings) options() feature.Options {
 		IGMP:  igmp.Options{Snooping: s.Snooping},
 	}
 	o.Guard.Enabled = true
+	if s.Routers {
+		o.Router.Host, o.Metadata.Address = "h1", guest.DefaultMetadata()
+	}
 	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = s.LikeIPTables, s.LikeIPTables
 	if s.Provider {
 		o.Provider.Mappings = map[string]string{"physnet1": "br-ex"}

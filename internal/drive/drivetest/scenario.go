@@ -34,6 +34,11 @@ type Scenario struct {
 	// Peers are admitted on every network.
 	Peers      []transport.Peer
 	RouterMACs []transport.RouterMAC
+	Routers    []transport.Router
+	// FloatingIPs is keyed by router, Stations by network, and Outlets by physical network.
+	FloatingIPs map[string][]transport.FloatingIP
+	Stations    map[string][]transport.Station
+	Outlets     map[string][]transport.Outlet
 
 	// Plugs has the ofport of each port that has a device, and Tags the tag of its Port row, if that matters.
 	Plugs, Tags map[string]int
@@ -54,6 +59,8 @@ type Settings struct {
 	DHCPv6          bool
 	LikeIPTables    bool
 	FlowsPerPort    int
+	// Routers turns on what a host has on NATS alone.
+	Routers bool
 }
 
 // ParseScenario reads a scenario from YAML.
@@ -96,33 +103,38 @@ func (s Scenario) records() records {
 	for _, t := range s.Trunks {
 		add(transport.TrunkScope, t.Parent, t)
 	}
-	for kind, sets := range map[transport.ScopeKind]map[string][]transport.Member{
-		transport.MembersScope: s.Members, transport.AddressGroupScope: s.AddressGroups,
-	} {
-		for id, members := range sets {
-			for _, m := range members {
-				add(kind, id, m)
-			}
-		}
-	}
+	addEach(all, transport.MembersScope, s.Members)
+	addEach(all, transport.AddressGroupScope, s.AddressGroups)
 	for network, endpoints := range s.Endpoints {
 		for _, e := range endpoints {
 			add(transport.EndpointsScope, network, e)
 			add(transport.EndpointsScope, network, transport.Peer{Addr: e.Peer})
 		}
 	}
-	for network, moves := range s.Moves {
-		for _, m := range moves {
-			add(transport.EndpointsScope, network, m)
-		}
-	}
+	addEach(all, transport.EndpointsScope, s.Moves)
 	for _, p := range s.Peers {
 		add(transport.HostScope, "", p)
 	}
 	for _, m := range s.RouterMACs {
 		add(transport.HostScope, "", m)
 	}
+	for _, r := range s.Routers {
+		if add(transport.RouterScope, r.ID, r); slices.Contains(r.Hosts, "h1") {
+			add(transport.HostScope, "", transport.Gateway{Router: r.ID})
+		}
+	}
+	addEach(all, transport.FloatingIPsScope, s.FloatingIPs)
+	addEach(all, transport.StationsScope, s.Stations)
+	addEach(all, transport.OutletsScope, s.Outlets)
 	return all
+}
+
+func addEach[R transport.Record](all records, kind transport.ScopeKind, byID map[string][]R) {
+	for id, list := range byID {
+		for _, r := range list {
+			all.put(Scope(kind, id), r)
+		}
+	}
 }
 
 // interfaces returns the patch and tunnel ports that the agent would have made, and the plugged devices.

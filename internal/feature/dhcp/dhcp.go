@@ -53,7 +53,7 @@ func Register(h *wish.Host, o Options) {
 			h.Responders.Offer(v, wish.Request{Table: Table, Port: p.Wire.Key},
 				wish.Responder{Answerer: server{p.Record, p.Network, o.Server}, Plug: at.Plug(), PassOn: passOn(at.Plug())})
 			if addr, mac, ok := protocol.OwnAddress(p.Record, p.Network, o.Server); ok {
-				h.Integration.Install(v, answerARP(p.Wire.VLAN, addr, mac))
+				h.Integration.Install(v, pipeline.AnswerARP(addr, mac, p.Wire.VLAN.Is()))
 			}
 		}
 	})

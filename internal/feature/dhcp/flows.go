@@ -1,8 +1,6 @@
 package dhcp
 
 import (
-	"net/netip"
-
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -25,17 +23,4 @@ func passOn(at pipeline.Plug) flows.Action {
 		tag = flows.PushVLAN(at.Tag)
 	}
 	return flows.Sequence(tag, flows.ComeFrom(at.OFPort), flows.Load(regPassedOn, 1), pipeline.Classify.Run())
-}
-
-// answerARP tells a segment's ports on this host that the server's address is at mac.
-func answerARP(vlan pipeline.VLAN, server netip.Addr, mac transport.MAC) flows.Flow {
-	asked := match.Packet{
-		vlan.Is(), pipeline.FromUplink.Off(),
-		match.Ethertype(match.EthARP), flows.Eq(flows.ARPOp, match.ARPRequest), match.Address(flows.ARPTPA, server),
-	}
-	return pipeline.Forward.Flow(pipeline.Highest+5, asked...).Do(
-		flows.Load(flows.ARPOp, match.ARPReply), flows.Swap(flows.ARPSPA, flows.ARPTPA),
-		flows.Move(flows.ARPSHA, flows.ARPTHA), flows.Move(flows.EthSrc, flows.EthDst),
-		flows.LoadBytes(flows.ARPSHA, mac[:]), flows.LoadBytes(flows.EthSrc, mac[:]),
-		flows.ComeFrom(flows.Controller), flows.Load(pipeline.RegPort, 0), pipeline.Forward.Run())
 }

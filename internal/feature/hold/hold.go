@@ -204,6 +204,11 @@ func (f *feature) reconcileSubject(v *wish.View, s subject, r retention) retenti
 			b.Retain(v, needed)
 		}
 	}
+	for _, segment := range segmentsOf(r.flows) {
+		for _, each := range f.Bridges() {
+			each.Retain(v, segment)
+		}
+	}
 	return r
 }
 

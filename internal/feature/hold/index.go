@@ -62,6 +62,9 @@ func onIntegrationBridge(all []flows.Flow) attribution {
 		if pool, _, number, ok := stored.ReadRecord(f); ok && pool == stored.VLANs {
 			return wish.SegmentSubject(pipeline.VLAN(number)), true
 		}
+		if router := pipeline.Key(f.Value(pipeline.RegRouter)); router.IsHash() {
+			return router, true
+		}
 		named := hashes(append(f.Loads(pipeline.RegPort), f.Value(pipeline.RegPort)))
 		for _, ofport := range f.Outputs() {
 			if plugged[ofport] && len(named) == 0 {
@@ -107,18 +110,34 @@ func vlanOf(f flows.Flow) pipeline.VLAN {
 	return pipeline.VLAN(cmp.Or(f.Value(pipeline.RegVLAN), cmp.Or(f.Loads(pipeline.RegVLAN)...)))
 }
 
-// needs returns the profiles, groups, address sets and tunnel keys that a bridge's flows depend on.
+// needs returns the profiles, groups, address sets, routers and tunnel keys that a bridge's flows depend on.
 func needs(all []flows.Flow, role pipeline.Role) []wish.Subject {
 	var loaded []uint64
 	for _, f := range all {
 		if role == pipeline.TunnelRole {
 			loaded = append(loaded, uint64(tunnelOf(f)))
 		}
+		if loaded = append(loaded, f.Loads(pipeline.RegRouter)...); isRouters(f) {
+			continue // It has other uses for the registers.
+		}
 		for _, register := range []flows.Field{pipeline.RegProfile, pipeline.RegGroup, pipeline.RegSet} {
 			loaded = append(loaded, f.Loads(register)...)
 		}
 	}
 	return hashes(loaded)
+}
+
+func isRouters(f flows.Flow) bool { return pipeline.Key(f.Value(pipeline.RegRouter)).IsHash() }
+
+// segmentsOf returns the segments that the flows of a router lead from and to.
+func segmentsOf(all []flows.Flow) (segments []wish.Subject) {
+	for _, f := range all {
+		if vlan := vlanOf(f); vlan != 0 && isRouters(f) {
+			segments = append(segments, wish.SegmentSubject(vlan))
+		}
+	}
+	slices.Sort(segments)
+	return slices.Compact(segments)
 }
 
 // hashes returns the distinct values that are the keys of subjects.

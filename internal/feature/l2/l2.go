@@ -28,9 +28,8 @@ type Feature struct {
 	*wish.Host
 	options Options
 
-	ports    *graph.Derived[string, struct{}]
-	paced    *graph.Derived[string, *pacedFlows]
-	segments *graph.Derived[stored.SegmentKey, wish.Segment]
+	ports *graph.Derived[string, struct{}]
+	paced *graph.Derived[string, *pacedFlows]
 	// subports has an offer for each open subport.
 	subports   *graph.Offers[deviceSegment, struct{}]
 	floodRooms *graph.Derived[pipeline.VLAN, floodRoom]
@@ -41,7 +40,7 @@ func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{Host: h, options: o}
 	f.ports = graph.NewDerived(h.Graph, "plug of port", f.reconcilePort)
 	f.paced = graph.NewDerived(h.Graph, "many addresses of port", f.reconcilePaced)
-	f.segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
+	h.Segments = graph.NewDerived(h.Graph, "network", f.reconcileSegment)
 	f.subports = graph.NewOffers[deviceSegment, struct{}](h.Graph)
 	f.floodRooms = graph.NewDerived(h.Graph, "broadcasts of local VLAN", f.reconcileFloodRoom)
 	h.Prepared = graph.NewDerived(h.Graph, "addresses of port", f.reconcilePrepared)

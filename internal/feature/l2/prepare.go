@@ -84,7 +84,7 @@ func (f *Feature) prepare(v *wish.View, p wish.Port) (wish.Port, []flows.Flow) {
 		return p, nil
 	case wish.Present:
 	}
-	p.Segment = f.segments.Get(v, stored.SegmentOf(record.Network, cmp.Or(record.Segment, p.Network.Segment)))
+	p.Segment = f.Segments.Get(v, stored.SegmentOf(record.Network, cmp.Or(record.Segment, p.Network.Segment)))
 	if p.Segment.VLAN == 0 {
 		p.Condition = p.Segment.Uplink
 		return p, nil

@@ -80,6 +80,9 @@ func tables(o Options) []pipeline.Declaration {
 		Table: pipeline.Output, Name: "Output", Does: "Sends the frame to the receiver, tagged if that is a subport, and back if the sender is on the same trunk",
 		Default: pipeline.Drop(),
 	}, {
+		Table: pipeline.Reply, Name: "Reply", Does: "Sends a frame of the agent's to a port, if that still has the device it was meant for",
+		Default: pipeline.NoDefault(),
+	}, {
 		Table: pipeline.ToUplink, Name: "To uplink", Does: "Tags the frame, and sends it to its network's patch port",
 		Default: pipeline.Drop(),
 		Dropped: "no port here has the destination MAC, and the network does not leave this host",

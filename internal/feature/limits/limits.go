@@ -22,7 +22,7 @@ type Options struct {
 
 // Feature is the registered feature.
 type Feature struct {
-	// Zones has the conntrack zones of the segments on this host.
+	// Zones is the host's.
 	Zones *graph.Offers[pipeline.VLAN, struct{}]
 	// Fragments holds, under its one key, what the flows should do about fragments.
 	Fragments *graph.Table[struct{}, FragmentPolicy]
@@ -58,7 +58,7 @@ func (h Holder) String() string {
 // Register adds the feature to h.
 func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{
-		Zones:     graph.NewOffers[pipeline.VLAN, struct{}](h.Graph).Tracked(),
+		Zones:     h.Zones,
 		Fragments: graph.NewTable[struct{}, FragmentPolicy](h.Graph), Fragmenting: make(chan struct{}, 1),
 	}
 	h.Integration.Layout.Declare(pipeline.Declaration{

@@ -44,9 +44,7 @@ func tables() []pipeline.Declaration {
 	}}
 }
 
-func arpRequest() match.Packet {
-	return match.Packet{match.Ethertype(match.EthARP), flows.Eq(flows.ARPOp, match.ARPRequest)}
-}
+func arpRequest() match.Packet { return match.ARP(match.ARPRequest) }
 
 // readdressed matches the frames that have a group MAC in regAddressed.
 func readdressed() flows.Match {

@@ -113,12 +113,8 @@ func (f *Feature) join(v *wish.View, s wish.Segment) wish.Condition {
 
 // awaitEndpoints keeps what br-tun had for a port's network until its other hosts are known.
 func (f *Feature) awaitEndpoints(v *wish.View, p wish.Port, _ wish.Attachment, open bool) {
-	if !p.Segment.Type.IsTunnel() || !p.Segment.Inherited || !open && f.options.EndpointsFollowReports {
-		return
-	}
-	scope := wish.EndpointsScope(p.Segment.Network)
-	if !f.Scopes.Read(v, scope).Known && (f.bridge.Retain(v, wish.SegmentSubject(p.Segment.VLAN)) || f.bridge.State(v).Held) {
-		f.bridge.Await(v, f.Scopes.Lack(v, scope))
+	if open || !f.options.EndpointsFollowReports {
+		f.AwaitEndpoints(v, p.Segment)
 	}
 }
 

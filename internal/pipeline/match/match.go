@@ -92,6 +92,14 @@ func (f Family) udp(from, to uint64) Packet {
 // IP returns IPv4 and IPv6.
 func IP() []Packet { return []Packet{{IPv4().Is()}, {IPv6().Is()}} }
 
+// ARP matches the ARP messages of one operation.
+func ARP(operation uint64) Packet { return Packet{Ethertype(EthARP), flows.Eq(flows.ARPOp, operation)} }
+
+// ICMPv4 matches the ICMP messages of one type.
+func ICMPv4(kind uint64) Packet {
+	return IPv4().Protocol(ipproto.ICMP).And(flows.Eq(flows.ICMPType, kind))
+}
+
 // ICMPv6 matches the ICMPv6 messages of one type.
 func ICMPv6(kind uint64) Packet {
 	return IPv6().Protocol(ipproto.ICMPv6).And(flows.Eq(flows.ICMPv6Type, kind))

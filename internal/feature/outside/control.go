@@ -1,0 +1,139 @@
+package outside
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/ovsagentd/ovsagentd/internal/inet"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/routing"
+	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+)
+
+// Which host is a router's gateway is one learned flow on each of its gateway hosts, so it outlasts their agents. Three
+// kinds of frame deal with it, and flows alone answer and obey them. They are link-local UDP over IPv6 to
+// routing.ControlPort, with their contents in the fields that a switch can match and write:
+//
+//	source address       ends with the router's key
+//	destination address  ends with the HostID of the owner, and the asker's tick
+//	source port          the kind
+const (
+	// opProbe asks a host who it takes for the owner, and opAnswer says so.
+	opProbe = 1 + iota
+	opAnswer
+	// opClaim makes a host the owner. It is a broadcast from the gateway MAC, so switches learn where that is now.
+	opClaim
+)
+
+// heardLimit is for the answers about one router.
+func heardLimit() flows.Meter { return flows.Meter{Packets: true, Rate: 200, Burst: 100} }
+
+// ownerOffset is that of the owner's lowest bit in the destination address.
+const ownerOffset, ownerBits = 32, 32
+
+func control(operation uint64) match.Packet {
+	return routing.Control().And(flows.Eq(flows.UDPSrc, operation))
+}
+
+func linkLocal(suffix uint64) netip.Addr {
+	return netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64([]byte{0xfe, 0x80, 7: 0}, suffix)))
+}
+
+func tellAgent() flows.Action {
+	return flows.Sequence(flows.Move(pipeline.RegRouter, pipeline.RegPort), Heard.Run())
+}
+
+func fillInAnswer() flows.Action {
+	return flows.Sequence(flows.Load(flows.UDPSrc, opAnswer), flows.MoveBits(routing.RegOwner, 0, flows.IPv6Dst, ownerOffset, ownerBits))
+}
+
+func controlFlows(host transport.MAC) []flows.Flow {
+	probe, fromOthers := control(opProbe), pipeline.FromUplink.On()
+	return slices.Concat(
+		routing.Sort.Each(pipeline.Normal, []match.Packet{probe.And(match.ToMAC(host)), probe.And(match.ToMAC(inet.Broadcast()))}, fromOthers,
+			fillInAnswer(), flows.Move(flows.EthSrc, flows.EthDst), flows.LoadBytes(flows.EthSrc, host[:]),
+			flows.ComeFrom(flows.Controller), pipeline.Leaving.Run()),
+		routing.Sort.Each(pipeline.Normal, []match.Packet{control(opAnswer).And(match.ToMAC(host))}, fromOthers, tellAgent()),
+		routing.Sort.Each(pipeline.Low+1, []match.Packet{routing.Control()}, pipeline.Always()))
+}
+
+// claimFlows must not change while the host is a gateway, because the switch forgets what a flow has learned when it is replaced.
+func claimFlows(s side) []flows.Flow {
+	const maxFlows = 4 // There is one, but the switch counts a flow that is being replaced.
+	mac := routing.GatewayMAC(s.router)
+	about := match.Address(flows.IPv6Src, linkLocal(uint64(s.router)))
+	return []flows.Flow{
+		routing.Sort.Flow(pipeline.High, routing.Control().And(routing.Is(s.key()), about)...).
+			Do(s.router.Load(pipeline.RegRouter), routing.AskOwner(), routing.Sort.Run()),
+		routing.Sort.Flow(pipeline.Normal, control(opClaim).And(routing.Is(s.router), pipeline.FromUplink.On(), match.FromMAC(mac), about)...).
+			Do(flows.MoveBits(flows.IPv6Dst, ownerOffset, routing.RegOwner, 0, ownerBits), flows.Learn(flows.Learning{
+				Group: uint64(s.router), Table: uint8(routing.Owner), Priority: pipeline.Normal, Max: maxFlows,
+				Match: []flows.Copy{{From: pipeline.RegRouter, To: pipeline.RegRouter}}, Load: []flows.Copy{{From: routing.RegOwner, To: routing.RegOwner}},
+			})),
+	}
+}
+
+func controlFrame(from, to transport.MAC, operation uint16, router pipeline.Key, owner routing.HostID, at tick) []byte {
+	return inet.Datagram{
+		SrcMAC: from, DstMAC: to, Src: netip.AddrPortFrom(linkLocal(uint64(router)), operation),
+		Dst: netip.AddrPortFrom(linkLocal(uint64(owner)<<ownerOffset|uint64(at)), routing.ControlPort),
+	}.Frame()
+}
+
+func onWire(vlan pipeline.VLAN, frame []byte) routing.Injection {
+	return routing.Injection{Frame: frame, Action: flows.Sequence(vlan.Load(), pipeline.Leaving.Run())}
+}
+
+// probe asks another host, or all of them, on one segment.
+func (e *Election) probe(s *seat, vlan pipeline.VLAN, to transport.MAC) routing.Injection {
+	return onWire(vlan, controlFrame(e.host, to, opProbe, s.key, 0, e.now))
+}
+
+// probeSelf asks this host's own switch.
+func (e *Election) probeSelf(s *seat) routing.Injection {
+	return routing.Injection{
+		Frame:  controlFrame(e.host, e.host, opProbe, s.key, 0, e.now),
+		Action: flows.Sequence(s.key.Load(pipeline.RegRouter), routing.AskOwner(), fillInAnswer(), tellAgent()),
+	}
+}
+
+func claimFrame(s *seat, owner routing.HostID) []byte {
+	return controlFrame(routing.GatewayMAC(s.key), inet.Broadcast(), opClaim, s.key, owner, 0)
+}
+
+// teach tells this host's own switch who the owner is.
+func teach(s *seat, owner routing.HostID) routing.Injection {
+	return routing.Injection{
+		Frame: claimFrame(s, owner), Teaches: true,
+		Action: flows.Sequence(s.key.Load(pipeline.RegRouter), pipeline.FromUplink.Raise(), routing.Sort.Run()),
+	}
+}
+
+// claim tells every network of the router that this host is the owner.
+func (e *Election) claim(s *seat) (all []routing.Injection) {
+	for _, vlan := range append([]pipeline.VLAN{s.Outside}, s.Inside...) {
+		all = append(all, onWire(vlan, claimFrame(s, e.id)))
+	}
+	return all
+}
+
+// Answer is what a host's switch has said about a router.
+type Answer struct {
+	Router pipeline.Key
+	// From is that host's MAC, and VLAN the segment that the answer came on.
+	From  transport.MAC
+	VLAN  pipeline.VLAN
+	Owner routing.HostID
+	at    tick
+}
+
+// ParseAnswer reads a frame from the table Heard.
+func ParseAnswer(state routing.State, frame []byte) (Answer, bool) {
+	p, err := inet.Parse(frame)
+	contents := p.Dst.As16()
+	owner, at := binary.BigEndian.Uint32(contents[8:]), binary.BigEndian.Uint32(contents[12:])
+	return Answer{state.Router, p.SrcMAC, state.VLAN, routing.HostID(owner), tick(at)}, err == nil
+}
