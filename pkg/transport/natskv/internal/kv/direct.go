@@ -2,6 +2,7 @@ package kv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -38,7 +39,9 @@ func (b Bucket) get(ctx context.Context, req directGet) (answer, error) {
 	}
 	defer Unsubscribe(sub)
 	req.MaxBytes = maxReadBytes
-	if err = b.Conn.PublishRequest("$JS.API.DIRECT.GET."+b.Stream(), sub.Subject, Encode(req)); err != nil {
+	if err = b.Conn.PublishRequest("$JS.API.DIRECT.GET."+b.Stream(), sub.Subject, Encode(req)); errors.Is(err, nats.ErrMaxPayload) {
+		return answer{}, errTooMany
+	} else if err != nil {
 		return answer{}, b.explain(ctx, err)
 	}
 	return b.collect(ctx, answers)
