@@ -14,6 +14,27 @@ networks:
       - {cidr: "2001:db8:1::/64", dhcp: false}
   # A host wires this one if it has physnet1 in ovs.bridge_mappings.
   - {id: storage, type: vlan, physical_network: physnet1, segmentation_id: 100}
+  - id: green
+    type: vxlan
+    segmentation_id: 1002
+    domain: green.internal # turns the built-in DNS on
+    subnets:
+      - {cidr: 10.2.0.0/24, gateway: 10.2.0.1}
+      - {cidr: "2001:db8:2::/64", gateway: "2001:db8:2::1", ipv6_mode: slaac}
+  - id: public
+    type: vlan
+    physical_network: physnet1
+    segmentation_id: 200
+    subnets: [{cidr: 203.0.113.128/25, gateway: 203.0.113.129}]
+
+routers:
+  - id: edge
+    networks: [green]
+    external: {network: public, ip: 203.0.113.130, hosts: [h1, h2]}
+    routes: [{destination: 10.9.0.0/16, nexthop: 10.2.0.254}]
+
+floating_ips:
+  - {id: mail, network: public, ip: 203.0.113.140, port: mail-1}
 
 address_groups:
   - {id: office, addresses: [198.51.100.0/24, 203.0.113.7]}
@@ -56,6 +77,15 @@ ports:
     mac: fa:16:3e:00:01:01
     ips: [10.1.0.11]
     port_security: false
+  # Without a host, a port is wired nowhere yet. Its MAC and addresses are allocated.
+  - id: mail-1
+    network: green
+    security_groups: [web]
+    hostname: mail
+    ssh_keys: [ssh-ed25519 AAAA... you@example.org]
+    user_data: |
+      #cloud-config
+      packages: [postfix]
 
 trunks:
   - {id: t1, port: web-1, subports: [{port: web-1-storage, vlan: 100}]}
