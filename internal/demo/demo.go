@@ -60,6 +60,7 @@ func (d *Demo) Run(ctx context.Context) (Report, error) {
 		{"A security group", d.filter},
 		{"Timing the plug", d.measure},
 		{"A new port in one request", d.attach},
+		{"Two tiers and a floating IP", d.route},
 	} {
 		d.printf("%s\n", step.title)
 		if err := step.run(ctx); err != nil {
@@ -105,7 +106,8 @@ func (d *Demo) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, name := range hostNames() {
-		h, err := d.cloud.AddHost(cloud.HostConfig{HostConfig: lab.HostConfig{Name: name}})
+		// Plugs are timed on the other host, where one more bridge would slow them.
+		h, err := d.cloud.AddHost(cloud.HostConfig{HostConfig: lab.HostConfig{Name: name, Provider: name == gatewayHost}})
 		if err != nil {
 			return err
 		}

@@ -44,7 +44,8 @@ func wantReport(t *testing.T, cmd *exec.Cmd, stderr *strings.Builder) {
 	for _, check := range report.Checks {
 		shown = append(shown, check.Name)
 	}
-	if diff := cmp.Diff([]string{"host", "bind", "dhcp", "ping", "tenant", "isolation", "firewall", "attach"}, slices.Compact(shown)); diff != "" {
+	want := []string{"host", "bind", "dhcp", "ping", "tenant", "isolation", "firewall", "attach", "router", "floating-ip"}
+	if diff := cmp.Diff(want, slices.Compact(shown)); diff != "" {
 		t.Error(diff)
 	}
 	if l := report.Latency; l.Samples == 0 || l.Floor.MedianMS <= 0 || l.Installed.MedianMS <= 0 {
@@ -69,12 +70,14 @@ func TestShellReachesHostsAndVMs(t *testing.T) {
 	cmd, stderr := command(t, "--shell")
 	cmd.Env = append(os.Environ(), "OVSAGENTD_HOST=the-users-own-setting")
 	cmd.Stdin = strings.NewReader("h1 ovsagentd wait port blue-web\nh2 ovs-vsctl list-br\nblue-client ping -c 1 10.0.0.11\n" +
-		"ovsagentd wait port red-web\nfalse\n")
+		"outside ping -c 2 -i 0.2 203.0.113.20\novsagentd wait port red-web\nfalse\n")
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%v\n%s%s", err, out, stderr)
 	}
-	for _, want := range []string{"(the floor)", "port blue-web is up", "port red-web is up", "br-tun", "1 received", "Cleaned up."} {
+	for _, want := range []string{
+		"(the floor)", "port blue-web is up", "port red-web is up", "br-tun", "bytes from 10.0.0.11", "bytes from 203.0.113.20", "Cleaned up.",
+	} {
 		if !strings.Contains(string(out), want) {
 			t.Errorf("no %q in:\n%s%s", want, out, stderr)
 		}

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
@@ -19,6 +21,7 @@ const shellHelp = `The cloud is up until you exit this shell. Each host and VM i
   h2 ovsagentd get ports
   h1 ovs-ofctl -O OpenFlow14 dump-flows br-int
   blue-client ping -c 3 10.0.0.11
+  outside ping -c 3 203.0.113.20
 
 Hosts: %s. VMs: %s. On its own, ovsagentd runs on h1.
 
@@ -53,7 +56,7 @@ func (d *Demo) Shell(stdin io.Reader, stdout, stderr io.Writer) error {
 	}
 	cmd.Env = append(lab.Environ(), "PATH="+front+":"+bin+":"+os.Getenv("PATH"), "PS1=demo$ ", "HISTFILE=/dev/null", "ENV=")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
-	_, _ = fmt.Fprintf(stderr, shellHelp, strings.Join(hostNames(), ", "), strings.Join(portNames(), ", "))
+	_, _ = fmt.Fprintf(stderr, shellHelp, strings.Join(hostNames(), ", "), strings.Join(slices.Sorted(maps.Keys(d.vms)), ", "))
 	// The shell's status is that of the user's last command, which says nothing about the demo.
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return fmt.Errorf("start a shell: %w", err)
