@@ -37,6 +37,14 @@ func (p planner) rewrite(ctx context.Context, ref schema.Ref, want schema.Resour
 		r.have = append(r.have, schema.RecordKey(ref))
 		return r, err
 	}
+	if old.Resource == nil && slices.ContainsFunc(r.have, func(k string) bool { return p.tx.Revision(k) != 0 }) {
+		// That writer has left the notes too, which would tell a successor's guest what was meant for another.
+		notes, err := p.tx.Scan(ctx, schema.NoteKey("*", "*", ref))
+		for _, e := range notes {
+			r.have = append(r.have, e.Key)
+		}
+		return r, err
+	}
 	if old.Resource != nil {
 		for _, w := range old.Keys() {
 			if !schema.IsExtensionKey(w.Key) {
