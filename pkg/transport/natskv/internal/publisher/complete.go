@@ -129,7 +129,8 @@ func (e *planning) demands() []demand {
 		}
 		for _, n := range needs {
 			for _, network := range n.Networks {
-				n.Hosts = slices.Concat(n.Hosts, e.hostsOfUsers(schema.Ref{Kind: schema.KindNetwork, ID: network}))
+				ref := schema.Ref{Kind: schema.KindNetwork, ID: network}
+				n.Hosts = slices.Concat(n.Hosts, e.hostsOfUsers(ref), e.hostsOfApplied(ref))
 			}
 			for _, host := range slices.Concat(hosts, n.Hosts) {
 				all = append(all, demand{host, n.Feature, e.about(n.Field, ""), "this field"})
@@ -160,6 +161,17 @@ func (e *planning) hostsOfUsers(used schema.Ref) []string {
 	for _, k := range unplaced {
 		record, _ := e.catalog.DecodeRecord(schema.Ref{Kind: schema.KindPort, ID: schema.LastToken(k)}, found[k].Value)
 		hosts[record.Host()] = true // An unreadable one is bound nowhere.
+	}
+	return slices.Sorted(maps.Keys(hosts))
+}
+
+// hostsOfApplied returns the hosts of the job's ports that name a resource.
+func (e *planning) hostsOfApplied(used schema.Ref) []string {
+	hosts := map[string]bool{}
+	for _, t := range e.window() {
+		if t.ref.Kind == schema.KindPort && slices.ContainsFunc(t.references(), func(u schema.Reference) bool { return u.To == used }) {
+			hosts[e.place(t.want).Host()] = true
+		}
 	}
 	return slices.Sorted(maps.Keys(hosts))
 }
