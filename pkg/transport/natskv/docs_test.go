@@ -1,6 +1,7 @@
 package natskv_test
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -40,17 +41,22 @@ func TestDocumentedPutsBindAPort(t *testing.T) {
 	check(t, c.Wait(t.Context(), "web-1"))
 }
 
-func TestDocumentedPermissionsLetAHostWriteOnlyItsStatus(t *testing.T) {
-	t.Parallel()
+// restrictedCloud has the users of the manual. It also returns the URL for the host h1.
+func restrictedCloud(t *testing.T) (*cloud, string) {
+	t.Helper()
 	conf := regexp.MustCompile("(?s)```conf\n(.*?)```").FindStringSubmatch(manual())[1]
 	path := filepath.Join(t.TempDir(), "nats.conf")
 	check(t, os.WriteFile(path, []byte("CONTROL_PASSWORD: one\nH1_PASSWORD: two\n"+conf), 0o600))
 	n := startNode(t, must(server.ProcessConfigFile(path)))
-	c := cloudAt(t, "nats://control:one@"+n.Addr().String(), 0)
+	return cloudAt(t, "nats://control:one@"+n.Addr().String(), 0), "nats://h1:two@" + n.Addr().String()
+}
+
+func TestDocumentedPermissionsLetAHostWriteOnlyItsStatus(t *testing.T) {
+	t.Parallel()
+	c, hostURL := restrictedCloud(t)
 	c.apply(base)
 	c.host("h2.example.org", "192.0.2.2")
 
-	hostURL := "nats://h1:two@" + n.Addr().String()
 	h := startHost(t, hostURL, natskv.Options{Host: "h1"})
 	h.watch(transport.EndpointsScope, "blue").wantCount(2)
 	bindings := h.watch(transport.HostScope, "")
@@ -91,14 +97,19 @@ func TestEveryStoredValueFitsTheSchema(t *testing.T) {
 	h.waitFresh()
 	h.report(transport.PortStatus{ID: "a", State: transport.Up, Uses: []transport.Version{{Scope: transport.Scope{Kind: transport.TrunkScope, ID: "a"}}}})
 	const store = "store.v1.json#/$defs/"
-	for k, value := range c.dump() {
+	routers, values := newCloud(t), c.dump()
+	routers.apply(routed)
+	maps.Copy(values, routers.dump())
+	for k, value := range values {
 		tokens := strings.Split(k, ".")
 		schema := "resources.v1.json#/$defs/" + tokens[1]
 		switch kind := tokens[len(tokens)-2]; {
 		case tokens[1] == "claim" || tokens[1] == "note":
 			schema = store + tokens[1]
-		case tokens[1] == "use" && value == "{}":
+		case tokens[1] == "use" && value == "{}", tokens[1] == "ext":
 			continue
+		case tokens[1] == "use" && kind == "floating_ip":
+			schema = "resources.v1.json#/$defs/floating_ip"
 		case tokens[1] == "use":
 			schema = store + "port_addresses"
 		case kind == "port" || kind == "trunk":

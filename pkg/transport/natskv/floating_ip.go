@@ -81,14 +81,17 @@ func decodeFloatingIP(data []byte) (schema.Shared, error) {
 	return schema.Shared{Records: []transport.Record{transport.FloatingIP{ID: f.ID, Addr: f.IP, Port: f.Port, Fixed: f.FixedIP}}}, c.FirstFault()
 }
 
+// fixedClaim is the claim of the floating IP that stands for an address of a port.
+func fixedClaim(port string, addr netip.Addr) string {
+	return schema.ClaimKey("floating", port, hex.EncodeToString(addr.AsSlice()))
+}
+
 func floatingClaims(f FloatingIP) (all []schema.Claim) {
 	if f.IP.IsValid() {
 		all = append(all, addressClaim(f.Network, f.IP, "ip"))
 	}
 	if f.FixedIP.IsValid() {
-		all = append(all, schema.Claim{
-			Key: schema.ClaimKey("floating", f.Port, hex.EncodeToString(f.FixedIP.AsSlice())), Field: "port", What: f.FixedIP.String() + " of port " + f.Port,
-		})
+		all = append(all, schema.Claim{Key: fixedClaim(f.Port, f.FixedIP), Field: "port", What: f.FixedIP.String() + " of port " + f.Port})
 	}
 	return all
 }
@@ -139,6 +142,8 @@ func verifyFloatingIP(env schema.Planning, f FloatingIP, _ *FloatingIP) {
 	switch router, _ := routerOf(env, port.Network); {
 	case router.external().Network != f.Network:
 		env.Fail("port", "port %s is on network %s, which is on no router with the external network %s", f.Port, port.Network, f.Network)
+	case !router.External.IP.IsValid():
+		env.Fail("port", "router %s has no IPv4 address on network %s; apply it again to give it one", router.ID, f.Network)
 	case !f.FixedIP.IsValid():
 		env.Fail("port", "port %s has no IPv4 address", f.Port)
 	case !slices.Contains(port.IPs, f.FixedIP):

@@ -163,6 +163,10 @@ func completeRouter(env schema.Planning, r Router, stored *Router) Router {
 		had = stored.external()
 	}
 	network, _ := finalNetwork(env, e.Network)
+	network.Subnets = slices.Clone(network.Subnets)
+	for i, s := range network.Subnets { // No next hop of a subnet is allocated, and the router's own must not be either.
+		network.Subnets[i].Routes = slices.Concat(s.Routes, r.Routes)
+	}
 	e.IP = oneAddress(env, network, "external.ip", ipv4, e.IP, had.IP)
 	e.IPv6 = oneAddress(env, network, "external.ipv6", ipv6, e.IPv6, had.IPv6)
 	r.External = &e

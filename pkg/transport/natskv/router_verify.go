@@ -40,7 +40,7 @@ func naming[R any](env schema.Planning, used schema.Ref, kind schema.Kind) []R {
 func verifyRouter(env schema.Planning, r Router, stored *Router) {
 	routerCheck{env, r, env.Fail}.all()
 	for i, network := range r.Networks {
-		if stored != nil && slices.Contains(stored.Networks, network) {
+		if n, _ := finalNetwork(env, network); n.PhysicalNetwork == "" || stored != nil && slices.Contains(stored.Networks, network) {
 			continue
 		}
 		for _, other := range naming[Router](env, networkRef(network), schema.KindRouter) {
@@ -48,6 +48,9 @@ func verifyRouter(env schema.Planning, r Router, stored *Router) {
 				env.Fail(schema.Element("networks", i), causeChained, network, other.ID, r.ID)
 			}
 		}
+	}
+	if stored == nil || r.keepsNetworksOf(*stored) {
+		return
 	}
 	for _, f := range naming[FloatingIP](env, schema.Ref{Kind: schema.KindRouter, ID: r.ID}, schema.KindFloatingIP) {
 		port, _ := schema.As[Port](env.Final(schema.Ref{Kind: schema.KindPort, ID: f.Port}))
@@ -59,10 +62,15 @@ func verifyRouter(env schema.Planning, r Router, stored *Router) {
 	}
 }
 
+func (r Router) keepsNetworksOf(former Router) bool {
+	return r.external().Network == former.external().Network &&
+		!slices.ContainsFunc(former.Networks, func(id string) bool { return !slices.Contains(r.Networks, id) })
+}
+
 const causeChained = "network %s is the external network of router %s, and one of router %s's own. " +
 	"Routers cannot be behind each other, since that could make a loop"
 
-// verifyNetwork checks the routers that a changed network is on, or is the external network of.
+// verifyNetwork checks the routers and floating IPs that name a changed network.
 func verifyNetwork(env schema.Planning, n Network, stored *Network) {
 	if stored == nil || n.Type == stored.Type && reflect.DeepEqual(n.Subnets, stored.Subnets) {
 		return
@@ -72,9 +80,16 @@ func verifyNetwork(env schema.Planning, n Network, stored *Network) {
 			env.Fail("subnets", "this does not fit router %s: %s: %s", r.ID, field, fmt.Sprintf(format, args...))
 		}}.all()
 	}
+	for _, f := range naming[FloatingIP](env, networkRef(n.ID), schema.KindFloatingIP) {
+		if n.PhysicalNetwork == "" {
+			env.Fail("type", "floating IP %s needs a vlan or flat network; delete it first", f.ID)
+		} else if why := n.whyNotFree(f.IP); why != "" && f.IP.IsValid() {
+			env.Fail("subnets", "this does not fit floating IP %s: %s", f.ID, why)
+		}
+	}
 }
 
-// verifyPort asks the store nothing unless the port has a gateway's address, or changes networks.
+// verifyPort asks the store nothing unless the port has a gateway's address, gives up an IPv4 address, or changes networks.
 func verifyPort(env schema.Planning, p Port, stored *Port) {
 	network, _ := finalNetwork(env, p.Network)
 	for i, addr := range p.IPs {
@@ -84,7 +99,18 @@ func verifyPort(env schema.Planning, p Port, stored *Port) {
 			}
 		}
 	}
-	if stored == nil || stored.Network == p.Network {
+	if stored == nil {
+		return
+	}
+	for _, addr := range stored.IPs {
+		if !addr.Is4() || slices.Contains(p.IPs, addr) {
+			continue
+		}
+		if f := env.Holder(schema.KindFloatingIP, fixedClaim(p.ID, addr)); f != nil {
+			env.Fail("ips", "floating IP %s needs the address %s; apply or delete that too", f.Ref().ID, addr)
+		}
+	}
+	if stored.Network == p.Network {
 		return
 	}
 	for _, f := range naming[FloatingIP](env, schema.Ref{Kind: schema.KindPort, ID: p.ID}, schema.KindFloatingIP) {
@@ -123,6 +149,7 @@ func (c routerCheck) all() {
 	for i, route := range c.router.Routes {
 		c.route(schema.Element("routes", i), route, links)
 	}
+	c.loops()
 }
 
 func (c routerCheck) gateways(field string, n Network) {
@@ -137,6 +164,8 @@ func (c routerCheck) gateways(field string, n Network) {
 			c.fail(field, "the gateway %s of network %s is already used by %s", s.Gateway, n.ID, holder.Ref())
 		} else if !s.CIDR.Contains(s.Gateway) && (s.Gateway.Is4() || !s.Gateway.IsLinkLocalUnicast()) {
 			c.fail(field, "the gateway %s of network %s is outside its subnet %s", s.Gateway, n.ID, s.CIDR)
+		} else if s.Gateway.Is4() && s.reservedAs(s.Gateway) != "" {
+			c.fail(field, "the gateway %s of network %s is the %s of %s", s.Gateway, n.ID, s.reservedAs(s.Gateway), s.CIDR)
 		}
 	}
 }
@@ -179,44 +208,7 @@ func (c routerCheck) route(field string, route Route, links []link) {
 		c.fail(field+".nexthop", "%s is on none of the router's networks", hop)
 	case links[i].network != e.Network && links[i].Gateway == hop || slices.Contains(e.addrs(), hop):
 		c.fail(field+".nexthop", "%s is the router's own address, which makes a loop", hop)
-	case links[i].network == e.Network:
-		if via := c.comesBackBy(route); via != "" {
-			c.fail(field+".nexthop", "router %s sends %s back to this router, which makes a loop", via, route.Destination)
-		}
+	case hop.Is4() && links[i].reservedAs(hop) != "":
+		c.fail(field+".nexthop", "%s is the %s of %s", hop, links[i].reservedAs(hop), links[i].CIDR)
 	}
-}
-
-// comesBackBy follows a route over the other routers of the external network, and names the one that leads back.
-func (c routerCheck) comesBackBy(route Route) string {
-	seen, last := map[string]bool{}, ""
-	for hop := route.NextHop; hop.IsValid(); {
-		next, isRouter := schema.As[Router](c.Holder(schema.KindRouter, addressClaim(c.router.External.Network, hop, "").Key))
-		if next.ID == c.router.ID {
-			return last
-		} else if !isRouter || seen[next.ID] {
-			break
-		}
-		seen[next.ID], last, hop = true, next.ID, c.nextHopOf(next, route.Destination.Prefix)
-	}
-	return ""
-}
-
-// nextHopOf returns where a router's static routes send a prefix, unless one of its subnets matches it better.
-func (c routerCheck) nextHopOf(r Router, to netip.Prefix) (hop netip.Addr) {
-	longest := -1
-	consider := func(p Prefix, via netip.Addr) {
-		if p.Bits() >= longest && p.Bits() <= to.Bits() && p.Contains(to.Addr()) {
-			longest, hop = p.Bits(), via
-		}
-	}
-	for _, route := range r.Routes {
-		consider(route.Destination, route.NextHop)
-	}
-	for _, id := range r.Networks {
-		n, _ := finalNetwork(c, id)
-		for _, s := range n.Subnets {
-			consider(s.CIDR, netip.Addr{})
-		}
-	}
-	return hop
 }
