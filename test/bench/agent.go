@@ -34,7 +34,6 @@ func startAgent(t *step, resources natskv.Resources, config string) agentBed {
 	if config != "" {
 		labtest.Must(t, h.Configure(config))
 	}
-	labtest.Must(t, h.Configure(fmt.Sprintf("metrics: {pprof: %t}", t.profileDir != "")))
 	// Other hosts are on the lab's own underlay, where nothing has their addresses.
 	for i := range resources.Hosts {
 		address := h.TunnelIP.As4()
@@ -45,26 +44,37 @@ func startAgent(t *step, resources natskv.Resources, config string) agentBed {
 		_, err := p.Apply(t.Context(), resources, natskv.ApplyOptions{})
 		return err
 	}))
-	labtest.Must(t, h.Launch())
-	labtest.Must(t, h.AwaitReady(t.Context()))
+	b := launchAgent(t, h)
 	profile(t, h.MetricsURL)
-	b := &bed{plugger: newPlugger(h.Host), subject: ovsagentd, host: h.Host, agent: h.Agent, marker: agentMarker, deferred: t.rest}
 	return agentBed{b, c, h, h.StateDir}
 }
 
-// resourcesOf binds the ports to this host, in a group like Neutron's default: all egress, and ingress from itself.
-func resourcesOf(ports []port) natskv.Resources {
+// launchAgent starts a host's agent, and waits until it is ready.
+func launchAgent(t *step, h *cloud.Host) *bed {
+	labtest.Must(t, h.Configure(fmt.Sprintf("metrics: {pprof: %t}", t.profileDir != "")))
+	labtest.Must(t, h.Launch())
+	labtest.Must(t, h.AwaitReady(t.Context()))
+	return &bed{plugger: newPlugger(h.Host), subject: ovsagentd, host: h.Host, agent: h.Agent, marker: agentMarker, deferred: t.rest}
+}
+
+// newDefaultGroup returns a group like Neutron's default: all egress, and ingress from itself.
+func newDefaultGroup() natskv.SecurityGroup {
 	group := natskv.SecurityGroup{ID: defaultGroup}
 	for _, family := range []string{"IPv4", "IPv6"} {
 		group.Rules = append(group.Rules,
 			natskv.Rule{Direction: transport.Egress, Ethertype: family},
 			natskv.Rule{Direction: transport.Ingress, Ethertype: family, RemoteGroup: defaultGroup})
 	}
+	return group
+}
+
+// resourcesOf binds the ports to this host, in the default group.
+func resourcesOf(ports []port) natskv.Resources {
 	r := natskv.Resources{
 		Networks: []natskv.Network{{
 			ID: networkName, Type: transport.VXLAN, SegmentationID: 1001, MTU: 1450, Subnets: []natskv.Subnet{{CIDR: prefix(subnet)}},
 		}},
-		SecurityGroups: []natskv.SecurityGroup{group},
+		SecurityGroups: []natskv.SecurityGroup{newDefaultGroup()},
 	}
 	for _, p := range ports {
 		r.Ports = append(r.Ports, p.resource(hostName, defaultGroup))

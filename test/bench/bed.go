@@ -134,8 +134,10 @@ func (b *bed) addFloorBridge(t *step, flow string, vms ...*lab.VM) {
 	labtest.Get(b.host.Ofctl("add-flow", floorBridge, flow))(t)
 }
 
-func (b *bed) countFlows(t *step) float64 {
-	reply := labtest.Get(b.host.Ofctl("-OOpenFlow10,OpenFlow13,OpenFlow14", "dump-aggregate", lab.IntegrationBridge))(t)
+func (b *bed) countFlows(t *step) float64 { return b.countFlowsOn(t, lab.IntegrationBridge) }
+
+func (b *bed) countFlowsOn(t *step, bridge string) float64 {
+	reply := labtest.Get(b.host.Ofctl("-OOpenFlow10,OpenFlow13,OpenFlow14", "dump-aggregate", bridge))(t)
 	match := regexp.MustCompile(`flow_count=(\d+)`).FindStringSubmatch(reply)
 	if match == nil {
 		t.Fatalf("no flow count in %q", reply)

@@ -23,11 +23,12 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	// Under this name the test binary is the agent.
 	binary := filepath.Join(dir, "ovsagentd")
 	labtest.Must(t, os.Symlink(labtest.Get(os.Executable())(t), binary))
-	for _, sections := range []string{"plug,first-frame,memory,burst,attach", "firewall,neighbour,throughput,guard,writers,arp"} {
+	for _, sections := range []string{"plug,first-frame,memory,burst,attach", "firewall,neighbour,throughput,guard,writers,arp", "routing"} {
 		o := labtest.Get(parseOptions(append(strings.Fields(`-subjects ovsagentd -n 1 -slow-n 1 -rest 0 -idle 50ms -declared 8
 			-plug-ports 0 -frame-ports 2 -memory-ports 2 -burst-ports 3 -flow-ports 2 -local-ports 2 -remote-members 4
 			-neighbour-flows 50 -applies 8 -attach-ports 2 -attach-burst 3 -flood-frames 200
-			-tap-megabytes 1 -arp-ports 2 -arp-requests 20 -iperf-seconds 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
+			-tap-megabytes 1 -arp-ports 2 -arp-requests 20 -iperf-seconds 1
+			-router-networks 2 -routing-tcp-n 1`), "-sections", sections, "-binary", binary, "-out", dir), io.Discard))(t)
 		if err := run(o, io.Discard, t.Output()); err != nil {
 			log, _ := os.ReadFile(filepath.Join(dir, logFile))
 			t.Fatalf("%v\n%s", err, log)
@@ -52,6 +53,7 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 		"neighbour-plug ovsagentd", "neighbour-close ovsagentd", "neighbour-loss ovsagentd", "neighbour-write ovsagentd",
 		"tcp floor", "tcp ovsagentd", "datapath-flows floor", "datapath-flows ovsagentd", "flood-cpu ovsagentd", "flood-cpu unguarded",
 		"tap-cpu ovsagentd", "tap-cpu unguarded", "tap-cpu xdp", "arp-cpu ovsagentd",
+		"router ovsagentd", "floating-ip ovsagentd", "routed-tcp ovsagentd", "snat-tcp ovsagentd", "floating-ip-tcp ovsagentd", "router-flows ovsagentd",
 	}
 	if len(r.Problems) > 0 { // The guard needs real root, and outside CI is skipped without it.
 		want = slices.DeleteFunc(want, func(name string) bool { return name == "flood-cpu ovsagentd" || strings.HasPrefix(name, "tap-cpu") })

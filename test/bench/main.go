@@ -112,6 +112,8 @@ func (b *bench) measure() {
 		{"guard", b.wants(guardSection), b.among(ovsagentd), guardedFlood},
 		{"taps", b.wants(guardSection), b.among(ovsagentd), throughTaps},
 		{"arp", b.wants(arpSection), subjects, arpRequests},
+		{"routing changes", b.wants(routingSection), subjects, routingChanges},
+		{"routing flows", b.wants(routingSection), subjects, routerFlowCounts},
 	} {
 		for _, s := range part.subjects {
 			if part.wanted {
@@ -121,6 +123,9 @@ func (b *bench) measure() {
 	}
 	if b.wants(throughputSection) {
 		root.run("throughput", throughput)
+	}
+	if b.wants(routingSection) {
+		root.run("routing throughput", routingThroughput)
 	}
 	if b.needsNeutron() {
 		root.run("neutron", underNeutron)

@@ -68,6 +68,12 @@ const (
 	floodCPU               measureID = "flood-cpu"
 	tapCPU                 measureID = "tap-cpu"
 	arpCPU                 measureID = "arp-cpu"
+	routerTime             measureID = "router"
+	floatingTime           measureID = "floating-ip"
+	routedRate             measureID = "routed-tcp"
+	snatRate               measureID = "snat-tcp"
+	floatingRate           measureID = "floating-ip-tcp"
+	routerFlows            measureID = "router-flows"
 	neutronPing            measureID = "neutron-ping"
 	neutronActive          measureID = "neutron-active"
 	neutronServer          measureID = "neutron-server-cpu"
@@ -94,6 +100,7 @@ type measure struct {
 // measures returns the rows in the table's order.
 func measures() []measure {
 	idle := []target{{bound: under, limit: 0.1}}
+	asFastAsOVN := []target{{bound: atLeast, limit: 1, peer: ovn}}
 	return []measure{
 		{plugTime, "Plug to installed marker, # ports present", "ms", true, []target{
 			{bound: atMost, limit: 2, peer: floor, below: 100},
@@ -129,6 +136,12 @@ func measures() []measure {
 		{floodCPU, "ovs-vswitchd CPU for # frames from foreign MACs", "ms", false, []target{{bound: better, limit: 10, peer: unguarded}}},
 		{tapCPU, "CPU for # MB through a tap, with the kernel datapath's guard", "ms", false, []target{{bound: atMost, limit: 1.03, peer: unguarded}}},
 		{arpCPU, "ovs-vswitchd CPU for an ARP request for a local port, # present", "µs", false, []target{{bound: atMost, limit: 1, peer: ovn}}},
+		{routerTime, "Router applied to its first routed packet", "ms", false, []target{{bound: better, limit: 3, peer: ovn}}},
+		{floatingTime, "Floating IP applied to its first packet from outside", "ms", false, []target{{bound: better, limit: 3, peer: ovn}}},
+		{routedRate, "Routed TCP between two hosts", "Mbit/s", false, asFastAsOVN},
+		{snatRate, "TCP to the outside, by SNAT on another host", "Mbit/s", false, asFastAsOVN},
+		{floatingRate, "TCP from the outside to a floating IP", "Mbit/s", false, asFastAsOVN},
+		{routerFlows, "Flows on a host, networks on one router: #", "flows", false, nil},
 		{neutronPing, "Neutron: plug to first ping", "ms", true, []target{{bound: better, limit: 100, peer: python}}},
 		{neutronActive, "Neutron: # ports to ACTIVE", "ms", true, []target{{bound: better, limit: 1.5, peer: python}}},
 		{neutronServer, "Neutron: the server's CPU time within that, # ports", "ms", false, nil},

@@ -29,6 +29,7 @@ const (
 	throughputSection section = "throughput"
 	guardSection      section = "guard"
 	arpSection        section = "arp"
+	routingSection    section = "routing"
 )
 
 // These keep every port within the addresses that numbered gives out.
@@ -36,6 +37,9 @@ const (
 	maxPorts   = 10_000
 	maxSamples = 1000
 )
+
+// maxRouterNetworks is as many as ovsagentd takes on one router.
+const maxRouterNetworks = 128
 
 type options struct {
 	binary, out, profileDir string
@@ -49,7 +53,8 @@ type options struct {
 	floodFrames, iperfSeconds, neighbourFlows      int
 	applies, attachBurst                           int
 	arpPorts, arpRequests, tapMegabytes            int
-	attachSizes                                    []int
+	routingTCPSamples                              int
+	attachSizes, routerSizes                       []int
 	idleWindow, rest                               time.Duration
 }
 
@@ -57,11 +62,11 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	o := options{
 		sections: []section{
 			plugSection, frameSection, burstSection, firewallSection, neighbourSection, neutronSection, memorySection,
-			throughputSection, guardSection, writersSection, attachSection, arpSection,
+			throughputSection, guardSection, writersSection, attachSection, arpSection, routingSection,
 		},
 		subjects:  []subject{ovsagentd, ovn, python},
 		plugSizes: []int{0, 100, 500, 1000}, frameSizes: []int{100, 500}, burstSizes: []int{100, 500}, memorySizes: []int{300, 500},
-		attachSizes: []int{100, 1000},
+		attachSizes: []int{100, 1000}, routerSizes: []int{1, 10, 100},
 	}
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
 	f.SetOutput(help)
@@ -75,6 +80,9 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	sizes(f, &o.burstSizes, "burst-ports", 1, "ports in a burst")
 	sizes(f, &o.memorySizes, "memory-ports", 0, "ports present when memory is read; idle CPU is taken at the first")
 	sizes(f, &o.attachSizes, "attach-ports", 1, "ports present at an attach; its burst is at the fewest")
+	list(f, &o.routerSizes, "router-networks", "routing: networks on the router whose flows are counted",
+		func(word string) (int, error) { return bounded(word, 1, maxRouterNetworks) })
+	count(f, &o.routingTCPSamples, "routing-tcp-n", 8, maxSamples, "routing: samples of TCP on each path")
 	count(f, &o.attachBurst, "attach-burst", 200, 1000, "attach: new ports in the burst")
 	count(f, &o.samples, "n", 15, maxSamples, "samples of each quick measure")
 	count(f, &o.slowSamples, "slow-n", 3, maxSamples, "samples of each slow measure; the slowest get a third of it")
@@ -91,7 +99,7 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	count(f, &o.tapMegabytes, "tap-megabytes", 1024, 100_000, "guard: what a sample sends through a tap")
 	count(f, &o.arpPorts, "arp-ports", 150, maxPorts-1, "arp: ports that are asked for")
 	count(f, &o.arpRequests, "arp-requests", 15_000, 1_000_000, "arp: requests in a sample")
-	count(f, &o.iperfSeconds, "iperf-seconds", 1, 30, "throughput: length of a sample")
+	count(f, &o.iperfSeconds, "iperf-seconds", 1, 30, "throughput and routing: length of a sample")
 	f.DurationVar(&o.idleWindow, "idle", time.Minute, "how long idle CPU is watched; a minute covers whole periods of the agents' timers")
 	f.DurationVar(&o.rest, "rest", 1400*time.Millisecond, "how long ovsagentd gets for the work that it defers after a plug")
 	if err := f.Parse(args); err != nil {
@@ -184,7 +192,7 @@ func (o options) findPrograms() error {
 	var errs []error
 	for program, needed := range map[string]bool{
 		o.binary:         true,
-		"iperf3":         o.wants(throughputSection),
+		"iperf3":         o.wants(throughputSection, routingSection),
 		"ovn-northd":     len(o.among(ovn)) > 0,
 		"ovn-controller": len(o.among(ovn)) > 0,
 		"neutron-server": o.needsNeutron(),

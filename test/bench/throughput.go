@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"net/netip"
 	"strconv"
 	"strings"
 
@@ -39,12 +40,16 @@ func compare(t *step, paths map[subject]*tcpPath, rate, flows measureID) {
 	}
 }
 
-// tcpPath is two VMs on one host, and the samples taken between them.
+// tcpPath is two VMs, and the samples taken between them.
 type tcpPath struct {
-	from, to        *lab.VM
+	from, to *lab.VM
+	// target is the address by which from reaches to, through the switches of hosts.
+	target          netip.Addr
+	hosts           []*lab.Host
 	megabits, flows []float64
 }
 
+// newTCPPath returns a path within the host of from.
 func newTCPPath(t *step, from, to *lab.VM) *tcpPath {
 	server := labtest.Get(to.Start("iperf3", "--server", "--forceflush", "--interval", "0"))(t)
 	t.Cleanup(server.Kill)
@@ -54,10 +59,10 @@ func newTCPPath(t *step, from, to *lab.VM) *tcpPath {
 		}
 		return nil
 	}))
-	return &tcpPath{from: from, to: to}
+	return &tcpPath{from: from, to: to, target: to.IPv4(), hosts: []*lab.Host{from.Host}}
 }
 
-// sample runs iperf3 on an emptied datapath, and counts the IPv4 flows that it leaves there.
+// sample runs iperf3 on emptied datapaths, and counts the IPv4 flows that it leaves there.
 func (p *tcpPath) sample(t *step) {
 	var report struct {
 		End struct {
@@ -69,15 +74,20 @@ func (p *tcpPath) sample(t *step) {
 	}
 	// The server refuses a client for a moment after the last one.
 	labtest.Eventually(t, func() error {
-		labtest.Get(p.from.Host.Appctl("revalidator/purge"))(t)
-		text, err := p.from.Exec("iperf3", "--client", p.to.IPv4().String(), "--time", strconv.Itoa(t.iperfSeconds), "--json")
+		for _, h := range p.hosts {
+			labtest.Get(h.Appctl("revalidator/purge"))(t)
+		}
+		text, err := p.from.Exec("iperf3", "--client", p.target.String(), "--time", strconv.Itoa(t.iperfSeconds), "--json")
 		report.Error = ""
 		if err = errors.Join(err, json.Unmarshal([]byte(text), &report)); report.Error != "" {
 			return errors.New("iperf3: " + report.Error)
 		}
 		return err
 	})
-	flows := labtest.Get(p.from.Host.Appctl("dpctl/dump-flows"))(t)
+	flows := 0
+	for _, h := range p.hosts {
+		flows += strings.Count(labtest.Get(h.Appctl("dpctl/dump-flows"))(t), "eth_type(0x0800)")
+	}
 	p.megabits = append(p.megabits, report.End.Received.Rate/1e6)
-	p.flows = append(p.flows, float64(strings.Count(flows, "eth_type(0x0800)")))
+	p.flows = append(p.flows, float64(flows))
 }
