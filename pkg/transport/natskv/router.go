@@ -63,6 +63,7 @@ func routerKind() kind {
 		list:    func(r *Resources) *[]Router { return &r.Routers },
 		columns: []string{"ROUTER", "NETWORKS", "EXTERNAL NETWORK", "EXTERNAL IPS", "GATEWAY HOSTS", "ROUTES"},
 		row:     routerRow,
+		details: routesTable,
 		shapes:  routerShapes,
 	}
 }
@@ -207,6 +208,12 @@ func toRouter(r Router, at schema.Delivery) transport.Router {
 func routerRow(r Router) []string {
 	e := r.external()
 	return []string{r.ID, cell.List(r.Networks), e.Network, cell.List(e.addrs()), cell.List(e.Hosts), cell.Amount(int64(len(r.Routes)), "")}
+}
+
+func routesTable(r Router) Table {
+	return Table{Kind: KindRouter, Columns: []string{"ROUTER", "DESTINATION", "NEXT HOP"}, Rows: convert(r.Routes, func(route Route) []string {
+		return []string{r.ID, route.Destination.String(), route.NextHop.String()}
+	})}
 }
 
 func routerShapes() []shape.Def {
