@@ -32,6 +32,16 @@ func Affected(stored natskv.Resources, applied []natskv.Ref) (named, users []str
 		}
 	}
 
+	routed, floated := map[string]bool{}, map[string]bool{}
+	for _, r := range stored.Routers {
+		for _, network := range r.Networks {
+			routed[network] = routed[network] || has(natskv.KindRouter, r.ID)
+		}
+	}
+	for _, f := range stored.FloatingIPs {
+		floated[f.Port] = floated[f.Port] || has(natskv.KindFloatingIP, f.ID)
+	}
+
 	for _, p := range stored.Ports {
 		trunk := trunks[p.ID]
 		carrier := ports[cmp.Or(trunk.Port, p.ID)]
@@ -39,7 +49,7 @@ func Affected(stored natskv.Resources, applied []natskv.Ref) (named, users []str
 		case carrier.Host == "" || !IsOn(carrier.AdminUp) || !IsOn(p.AdminUp):
 		case has(natskv.KindPort, p.ID):
 			named = append(named, p.ID)
-		case has(natskv.KindNetwork, p.Network), has(natskv.KindTrunk, trunk.ID),
+		case has(natskv.KindNetwork, p.Network), has(natskv.KindTrunk, trunk.ID), routed[p.Network], floated[p.ID],
 			has(natskv.KindQoSPolicy, cmp.Or(p.QoSPolicy, networkPolicy[p.Network])),
 			slices.ContainsFunc(p.SecurityGroups, func(id string) bool { return has(natskv.KindSecurityGroup, id) }):
 			users = append(users, p.ID)

@@ -80,12 +80,18 @@ func (p *Publisher) Dependents(ctx context.Context, refs ...Ref) (Listing, error
 }
 
 // nextDependents returns the ports and networks that name the loaded refs, their followers, and what they follow.
+// It adds the networks of a router and the port of a floating IP, which do not name them.
 func (p *Publisher) nextDependents(ctx context.Context, tx *store.Txn, refs []schema.Ref) (next []schema.Ref, err error) {
 	var filters []string
 	followerKinds := map[string]schema.Kind{}
 	for _, ref := range refs {
 		for _, u := range schema.Followed(tx.Stored(ref).Resource) {
 			next = append(next, u.To)
+		}
+		if r, ok := schema.As[Router](tx.Stored(ref).Resource); ok {
+			next = append(next, convert(r.Networks, networkRef)...)
+		} else if f, ok := schema.As[FloatingIP](tx.Stored(ref).Resource); ok && f.Port != "" {
+			next = append(next, schema.Ref{Kind: schema.KindPort, ID: f.Port})
 		}
 		for _, kind := range p.store.Catalog.Followers(ref.Kind) {
 			claim := schema.FollowerKey(kind, ref.ID)
