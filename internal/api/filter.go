@@ -11,7 +11,8 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
-// filter returns the part of v that q selects. placement has the ports, trunks and hosts that decide it.
+// filter returns the part of v that q selects. placement has the ports, trunks and hosts that decide it, and v's
+// routers and floating IPs.
 func (q query) filter(v View, placement natskv.Resources) View {
 	if q.Selector != "" {
 		labelled := map[natskv.Ref]bool{}
@@ -27,12 +28,12 @@ func (q query) filter(v View, placement natskv.Resources) View {
 	return v
 }
 
-// placed returns the ports on q's host and network, with their trunks, networks, hosts and agents. The host or the
-// network that q names alone is among them even if it has no port.
+// placed returns the ports on q's host and network, with their trunks, networks, hosts, agents, routers and
+// floating IPs. The host or the network that q names alone is among them even if it has no port.
 func (q query) placed(r natskv.Resources) map[natskv.Ref]bool {
 	placed := map[natskv.Ref]bool{}
 	meets := func(host, network string) bool {
-		if host != cmp.Or(q.On, host) || network != cmp.Or(q.Network, network) {
+		if !q.selects(host, network) {
 			return false
 		}
 		for kind, id := range map[natskv.Kind]string{natskv.KindHost: host, KindAgent: host, natskv.KindNetwork: network} {
@@ -53,10 +54,12 @@ func (q query) placed(r natskv.Resources) map[natskv.Ref]bool {
 			trunks[s.Port] = t
 		}
 	}
+	hostsOf := map[string][]string{}
 	for _, p := range r.Ports {
 		trunk := trunks[p.ID]
 		carrier := ports[cmp.Or(trunk.Port, p.ID)]
-		for _, host := range []string{carrier.Host, cmp.Or(carrier.MigratingTo, carrier.Host)} {
+		hostsOf[p.ID] = []string{carrier.Host, cmp.Or(carrier.MigratingTo, carrier.Host)}
+		for _, host := range hostsOf[p.ID] {
 			if meets(host, p.Network) {
 				placed[natskv.Ref{Kind: natskv.KindPort, ID: p.ID}], placed[natskv.Ref{Kind: natskv.KindTrunk, ID: trunk.ID}] = true, true
 			}
@@ -67,7 +70,29 @@ func (q query) placed(r natskv.Resources) map[natskv.Ref]bool {
 			meets(h.ID, network)
 		}
 	}
+	for _, f := range r.FloatingIPs {
+		placed[natskv.Ref{Kind: natskv.KindFloatingIP, ID: f.ID}] = q.selectsAny(hostsOf[f.Port], f.Network, ports[f.Port].Network)
+	}
+	for _, router := range r.Routers {
+		placed[natskv.Ref{Kind: natskv.KindRouter, ID: router.ID}] = q.selectsRouter(router, placed)
+	}
 	return placed
+}
+
+func (q query) selects(host, network string) bool {
+	return host == cmp.Or(q.On, host) && network == cmp.Or(q.Network, network)
+}
+
+func (q query) selectsAny(hosts []string, networks ...string) bool {
+	return (q.On == "" || slices.Contains(hosts, q.On)) && (q.Network == "" || slices.Contains(networks, q.Network))
+}
+
+// selectsRouter takes a router to be on its gateway hosts, and wherever one of its own networks is.
+func (q query) selectsRouter(r natskv.Router, placed map[natskv.Ref]bool) bool {
+	if e := r.External; e != nil && q.selectsAny(e.Hosts, append(slices.Clip(r.Networks), e.Network)...) {
+		return true
+	}
+	return slices.ContainsFunc(r.Networks, func(id string) bool { return placed[natskv.Ref{Kind: natskv.KindNetwork, ID: id}] })
 }
 
 // keep returns the part of v that passes. A port's state goes with its port. What is unreadable stays, since it might pass.

@@ -38,7 +38,9 @@ func (r GetRequest) parse() (q query, err error) {
 			return q, refusef("selector", "%v", err)
 		}
 	}
-	placed := []natskv.Kind{"", natskv.KindPort, KindPortState, natskv.KindTrunk, natskv.KindNetwork, natskv.KindHost, KindAgent}
+	placed := []natskv.Kind{
+		"", natskv.KindPort, KindPortState, natskv.KindTrunk, natskv.KindNetwork, natskv.KindHost, KindAgent, natskv.KindRouter, natskv.KindFloatingIP,
+	}
 	switch {
 	case q.kind == "" && len(q.IDs) > 0:
 		return q, refusef("kind", "is required with ids")
@@ -101,6 +103,7 @@ func (s *Store) view(ctx context.Context, q query) (v View, err error) {
 			return v, err
 		}
 		placement = listing.Resources
+		placement.Routers, placement.FloatingIPs = v.Routers, v.FloatingIPs
 	}
 	return q.filter(v, placement), nil
 }
