@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -47,15 +48,50 @@ func (a *app) diffCommand() *cobra.Command {
 // hideUnreserved replaces the values that a dry run has allocated, since the apply may get others.
 func hideUnreserved(changes []api.Change, declared natskv.Resources) error {
 	given, err := resource.FieldsOf(declared)
+	errs := []error{err}
+	drawn := map[string]bool{} // The ports with such addresses, as JSON. They come before their floating IPs.
 	for _, c := range changes {
 		for i, f := range c.Fields {
 			name, _, _ := strings.Cut(f.Field, "[")
-			if slices.Contains([]string{"mac", "ips", "segmentation_id"}, name) && f.To != nil && given[c.Ref][name] == nil {
-				c.Fields[i].To = json.RawMessage(`"(allocated)"`)
+			switch {
+			case f.To == nil:
+			case strings.HasPrefix(name, "external"):
+				c.Fields[i].To, err = hideExternal(f, given[c.Ref]["external"])
+				errs = append(errs, err)
+			case given[c.Ref][name] != nil:
+			case name == "ips":
+				drawn[strconv.Quote(c.ID)] = true
+				fallthrough
+			case name == "mac", name == "segmentation_id", name == "ip", name == "fixed_ip" && drawn[string(given[c.Ref]["port"])]:
+				c.Fields[i].To = json.RawMessage(allocated)
 			}
 		}
 	}
-	return err
+	return errors.Join(errs...)
+}
+
+const allocated = `"(allocated)"`
+
+// hideExternal returns the new value of a router's external, or of one of its fields, less the addresses that were not given.
+func hideExternal(f resource.Difference, declared json.RawMessage) (json.RawMessage, error) {
+	var given, whole resource.Fields
+	err := json.Unmarshal(declared, &given)
+	if f.Field == "external" {
+		err = errors.Join(err, json.Unmarshal(f.To, &whole))
+	}
+	for _, name := range []string{"ip", "ipv6"} {
+		switch {
+		case given[name] != nil:
+		case f.Field == "external."+name:
+			return json.RawMessage(allocated), err
+		case whole[name] != nil:
+			whole[name] = json.RawMessage(allocated)
+		}
+	}
+	if whole == nil || err != nil {
+		return f.To, err
+	}
+	return json.Marshal(whole)
 }
 
 func fillDiff(t *table, changes []api.Change) {

@@ -117,6 +117,17 @@ func TestDiffPromisesNoAddressOnAnotherNetwork(t *testing.T) {
 	}
 }
 
+// ids returns the first word of each row of the tables.
+func (c cloudResult) ids() string {
+	var ids []string
+	for line := range strings.Lines(c.stdout) {
+		if first, _, _ := strings.Cut(line, " "); first != strings.ToUpper(first) {
+			ids = append(ids, first)
+		}
+	}
+	return strings.Join(ids, " ")
+}
+
 func TestGetFilters(t *testing.T) {
 	r := newCloudRig(t)
 	r.run("apply -f " + exampleResources).want(exitOK)
@@ -132,13 +143,7 @@ func TestGetFilters(t *testing.T) {
 		"ports sub db-1 --network blue":   "sub",
 		"ports --on h1 -l app!=shop,tier": "Nothing",
 	} {
-		var ids []string
-		for line := range strings.Lines(r.run("get " + flags).want(exitOK).stdout) {
-			if first, _, _ := strings.Cut(line, " "); first != strings.ToUpper(first) {
-				ids = append(ids, first)
-			}
-		}
-		if got := strings.Join(ids, " "); got != want {
+		if got := r.run("get " + flags).want(exitOK).ids(); got != want {
 			t.Errorf("get %s shows %q, want %q", flags, got, want)
 		}
 	}
