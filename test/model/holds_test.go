@@ -57,6 +57,9 @@ func (w *world) opensPromptly() error {
 			scope(transport.NetworkScope, p.Network), scope(transport.EndpointsScope, p.Network),
 			scope(transport.QoSScope, cmp.Or(p.QoSPolicy, network.QoSPolicy)),
 		}
+		if network.Router != "" {
+			needs = append(needs, w.routerScopes()...)
+		}
 		if state := states[p.ID]; w.plane.delivers(needs...) && state.State != transport.Up {
 			return fmt.Errorf("%s has all its data, and is %+v", p.ID, state)
 		}

@@ -45,11 +45,22 @@ type rig struct {
 	tally    struct {
 		steps, deliveries, comparisons, renumbered, portsUp int
 		// These count real packets. An inheritance is a reply on a connection whose address has a new owner.
-		allowed, denied, fragments, inheritances int
+		allowed, denied, fragments, inheritances, routed, unrouted int
 	}
 }
 
 func TestAnyHistoryEndsLikeAFreshStartAndKeepsNetworksApart(t *testing.T) {
+	play(t, false)
+}
+
+func TestRoutersJoinTheirOwnNetworksAfterAnyHistory(t *testing.T) {
+	if r := play(t, true); r.tally.routed == 0 || r.tally.unrouted == 0 {
+		t.Error("no history had routers that matter")
+	}
+}
+
+func play(t *testing.T, withRouters bool) *rig {
+	t.Helper()
 	labtest.Require(t)
 	l := labtest.Get(lab.New(lab.Options{Datapath: lab.Dummy}))(t)
 	t.Cleanup(func() { labtest.Must(t, l.Close()) })
@@ -58,7 +69,7 @@ func TestAnyHistoryEndsLikeAFreshStartAndKeepsNetworksApart(t *testing.T) {
 		r.peers = append(r.peers, labtest.Get(l.AddNode(name))(t).IPv4)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t, r)
+		w := newWorld(t, r, withRouters)
 		t.Repeat(w.actions())
 		w.settle()
 	})
@@ -66,10 +77,11 @@ func TestAnyHistoryEndsLikeAFreshStartAndKeepsNetworksApart(t *testing.T) {
 	if r.tally.deliveries == 0 || r.tally.allowed == 0 || r.tally.denied == 0 {
 		t.Error("no history had working ports with rules that matter")
 	}
+	return r
 }
 
 // newWorld starts an agent on a cloud that has some of everything.
-func newWorld(t *rapid.T, r *rig) *world {
+func newWorld(t *rapid.T, r *rig, withRouters bool) *world {
 	w := &world{
 		rig: r, t: t, plane: newPlane(), names: []string{"blue", "red", "green"},
 		networks: map[string]transport.Network{}, ports: map[int]transport.Port{}, subports: map[uint16]int{}, plugged: map[string]int{},
@@ -84,6 +96,10 @@ func newWorld(t *rapid.T, r *rig) *world {
 		w.macs[n], w.ips[n] = n%addresses, n%addresses
 	}
 	w.plane.put(scope(transport.HostScope, ""), transport.RouterMAC{MAC: mac(0xd0), Local: true})
+	if withRouters {
+		w.routerOf = map[string]string{}
+		w.startRouting()
+	}
 	for i, id := range w.names {
 		w.editNetwork(id, segments()[i])
 		w.editEndpoint(id)
@@ -119,10 +135,11 @@ func (w *world) actions() map[string]func(*rapid.T) {
 	port := func() int { return w.below("port", ports) }
 	network := func() string { return pick(w, "network", w.names...) }
 	onScope := func(do func(transport.Scope)) func() { return func() { do(w.anyScope()) } }
-	all := map[string]struct {
+	type action struct {
 		weight int
 		do     func()
-	}{
+	}
+	all := map[string]action{
 		"plug":           {3, w.plug},
 		"unplug":         {1, w.unplug},
 		"rename":         {1, w.rename},
@@ -154,6 +171,11 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"erase flows":    {1, w.erase},
 		"kill switch":    {1, func() { w.host.must(w.host.StartVswitchd()) }},
 		"compare midway": {2, w.settle},
+	}
+	if w.routerOf != nil {
+		all["join router"] = action{5, func() { w.join(network(), pick(w, "router", "r0", "r0", "r1", "")) }}
+		all["edit router"] = action{3, func() { w.editRouter(pick(w, "router", routers()...)) }}
+		all["edit floating IP"] = action{4, func() { w.editFloatingIP(port()) }}
 	}
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -246,7 +268,11 @@ func (w *world) settle() {
 	}
 	w.forget()
 	w.wantIsolation()
-	w.wantVerdicts(w.wantConnectivity(got.Ports))
+	places := w.wantConnectivity(got.Ports)
+	w.wantVerdicts(places)
+	if w.routerOf != nil {
+		w.wantRoutes(places)
+	}
 }
 
 func (w *world) numberingToCopy() string {

@@ -95,6 +95,9 @@ func (tr tracer) follow(actions string, h headers) (exits []place) {
 		switch name {
 		case "clone":
 			exits = append(exits, tr.follow(argument, h)...)
+		case "sample": // It puts a meter before the agent.
+			_, inner, _ := strings.Cut(strings.TrimSuffix(argument, ")"), "actions(")
+			exits = append(exits, tr.follow(inner, h)...)
 		case "push_vlan":
 			h = h.pushed(uint16(number(argument, "vid=")))
 		case "pop_vlan":

@@ -71,6 +71,8 @@ type world struct {
 	ports    map[int]transport.Port
 	subports map[uint16]int
 	plugged  map[string]int
+	// routerOf has the router of each network. It is nil in a world without routers.
+	routerOf map[string]string
 
 	// macs and ips have the number of each port's MAC and IP address.
 	macs, ips   [ports]int
@@ -163,6 +165,9 @@ func (w *world) editNetwork(id string, segment transport.Segment) {
 	n := transport.Network{
 		ID: id, Revision: w.next(), Segment: segment, QoSPolicy: pick(w, "policy", "", "", "q0"), Subnets: []transport.Subnet{subnet},
 	}
+	if w.routerOf != nil {
+		n = w.routed(n)
+	}
 	if w.networks[id] = n; !w.store(scope(transport.NetworkScope, id), n) {
 		delete(w.networks, id)
 	}
@@ -188,13 +193,18 @@ func (w *world) editPort(n int) {
 	if n >= firstSubport {
 		p.Parent = portID(parent)
 	}
+	if w.routerOf != nil {
+		p.IPs = append(p.IPs, w.routedIP(p.Network, n))
+	}
 	w.ports[n] = p
+	w.tellStation(n)
 	w.plane.put(scope(transport.PortScope, p.ID), p)
 	w.plane.put(scope(transport.HostScope, ""), transport.Binding{Port: p.ID})
 }
 
 func (w *world) unbindPort(n int) {
 	delete(w.ports, n)
+	w.tellStation(n)
 	w.plane.remove(scope(transport.PortScope, portID(n)), transport.Port{ID: portID(n)})
 	w.plane.remove(scope(transport.HostScope, ""), transport.Binding{Port: portID(n)})
 }
@@ -286,6 +296,9 @@ func (w *world) editTrunk() {
 
 // anyScope draws a scope, whether or not the agent watches it.
 func (w *world) anyScope() transport.Scope {
+	if w.routerOf != nil && w.flip("of a router") {
+		return pick(w, "scope", w.routerScopes()...)
+	}
 	kind := pick(w, "kind", transport.PortScope, transport.NetworkScope, transport.GroupScope, transport.EndpointsScope, transport.HostScope,
 		transport.TrunkScope, transport.QoSScope, transport.MembersScope, transport.AddressGroupScope)
 	ids := map[transport.ScopeKind][]string{

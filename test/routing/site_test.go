@@ -182,5 +182,7 @@ func stream(t *testing.T, from *lab.VM, p lab.Probe) *lab.Stream {
 
 // wiring leaves out the flows that watch for fragments, which come and go with the traffic.
 func wiring(h *cloudtest.Host) []string {
-	return slices.DeleteFunc(h.Wiring(), func(flow string) bool { return strings.Contains(flow, fmt.Sprintf("table=%d,", pipeline.BeforeTracking)) })
+	return slices.DeleteFunc(h.Wiring(), func(flow string) bool {
+		return strings.Contains(flow, fmt.Sprintf("table=%d,", pipeline.BeforeTracking))
+	})
 }
