@@ -60,14 +60,25 @@ func controlFlows(host transport.MAC) []flows.Flow {
 		routing.Sort.Each(pipeline.Low+1, []match.Packet{routing.Control()}, pipeline.Always()))
 }
 
+func (s side) aboutRouter() flows.Match {
+	return match.Address(flows.IPv6Src, linkLocal(uint64(s.router)))
+}
+
+// hearingFlows hands a router the control frames of its gateway hosts. The external network has other tenants' ports too,
+// whose frames must not use up the router's meter.
+func hearingFlows(s side, hosts []transport.MAC) (all []flows.Flow) {
+	for _, from := range append([]transport.MAC{routing.GatewayMAC(s.router)}, hosts...) {
+		all = append(all, routing.Sort.Flow(pipeline.High, routing.Control().And(routing.Is(s.key()), s.aboutRouter(), match.FromMAC(from))...).
+			Do(s.router.Load(pipeline.RegRouter), routing.AskOwner(), routing.Sort.Run()))
+	}
+	return all
+}
+
 // claimFlows must not change while the host is a gateway, because the switch forgets what a flow has learned when it is replaced.
 func claimFlows(s side) []flows.Flow {
 	const maxFlows = 4 // There is one, but the switch counts a flow that is being replaced.
-	mac := routing.GatewayMAC(s.router)
-	about := match.Address(flows.IPv6Src, linkLocal(uint64(s.router)))
+	mac, about := routing.GatewayMAC(s.router), s.aboutRouter()
 	return []flows.Flow{
-		routing.Sort.Flow(pipeline.High, routing.Control().And(routing.Is(s.key()), about)...).
-			Do(s.router.Load(pipeline.RegRouter), routing.AskOwner(), routing.Sort.Run()),
 		routing.Sort.Flow(pipeline.Normal, control(opClaim).And(routing.Is(s.router), pipeline.FromUplink.On(), match.FromMAC(mac), about)...).
 			Do(flows.MoveBits(flows.IPv6Dst, ownerOffset, routing.RegOwner, 0, ownerBits), flows.Learn(flows.Learning{
 				Group: uint64(s.router), Table: uint8(routing.Owner), Priority: pipeline.Normal, Max: maxFlows,

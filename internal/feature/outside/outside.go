@@ -38,11 +38,11 @@ type Feature struct {
 	// HostMAC is the source of what this host routes.
 	HostMAC transport.MAC
 
-	host     *wish.Host
-	name     string
+	host      *wish.Host
+	name      string
 	userspace bool
-	wires    *graph.Derived[wire, struct{}]
-	floating *graph.Derived[side, wish.Condition]
+	wires     *graph.Derived[wire, struct{}]
+	floating  *graph.Derived[side, wish.Condition]
 }
 
 // Register adds the feature to h.
@@ -143,9 +143,10 @@ func (f *Feature) connect(v *wish.View, r wish.Router) wish.Condition {
 // standForGateway installs all that the gateway needs. Which host uses it is up to the table Owner.
 func (f *Feature) standForGateway(v *wish.View, r wish.Router, s side) wish.Condition {
 	h := f.host
-	h.Integration.Install(v, gatewayFlows(s, len(r.Hosts) == 1)...)
+	seat := seatOf(r)
+	h.Integration.Install(v, slices.Concat(gatewayFlows(s, len(r.Hosts) == 1), hearingFlows(s, seat.Hosts))...)
 	f.meter(v, r.Key, Heard, heardLimit())
-	f.Seats.Offer(v, r.Key, seatOf(r))
+	f.Seats.Offer(v, r.Key, seat)
 	for _, addr := range r.ExternalIPs {
 		h.Integration.Install(v, f.answerFor(v, s, addr, true)...)
 		if addr.Is6() {

@@ -31,11 +31,11 @@ type Feature struct {
 	// HostMAC is the source of what this host routes.
 	HostMAC transport.MAC
 
-	host     *wish.Host
+	host      *wish.Host
 	userspace bool
-	routers  *graph.Derived[string, wish.Condition]
-	stations *graph.Derived[stationsKey, wish.Condition]
-	ports    *graph.Derived[portKey, portState]
+	routers   *graph.Derived[string, wish.Condition]
+	stations  *graph.Derived[stationsKey, wish.Condition]
+	ports     *graph.Derived[portKey, portState]
 }
 
 // Register adds the feature to h.
