@@ -67,7 +67,7 @@ tasks:
       - task: test:neutron:2025.1
         vars:
           CLI_ARGS: >-
-            -run 'TestUnderNeutron/healthy/l2population/(status|groups|migration)|TestUnderNeutron/healthy/(HA_routers|takeover)'
+            -run 'TestUnderNeutron/healthy/l2population/(status|groups|migration)|TestUnderNeutron/healthy/takeover'
             ./test/neutron
 
   test:kernel:
@@ -76,13 +76,15 @@ tasks:
     vars:
       # Emulation is slow, so only those isolation tests run that depend on the datapath's conntrack and devices.
       ISOLATION: Fragments|AReusedAddress|ADeviceThatTakes/after_a_start|OneApply/a_port_leaves_a_group_that_gains
+      ROUTING: TestRouter$/it_joins|TestOutside/masquerades|TestOutside/works_from
     cmds:
       - scripts/install-packages kernel
       - go test -c -trimpath -tags kernel -o bin/kernel.test ./test/kernel
-      - go test -c -trimpath -o bin/isolation.test ./test/isolation
+      - go test -c -trimpath -o bin/ ./test/isolation ./test/routing
       - >-
         scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre &&
-        bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@"' - {{.CLI_ARGS}}
+        bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@" &&
+        bin/routing.test -test.v -test.parallel 1 -test.run "{{.ROUTING}}" "$@"' - {{.CLI_ARGS}}
 
   test:qemu:
     desc: Migrate a real QEMU guest between hosts under traffic
