@@ -20,12 +20,14 @@ const (
 	MaxConnections = 32
 	// MaxReceived is how much may arrive that the caller has not consumed, and MaxUnsent how much may wait to be sent.
 	MaxReceived, MaxUnsent = 16 << 10, 256 << 10
-	// Lifetime is how long a connection lasts without progress.
+	// Lifetime is how long a connection lasts without progress. Then it is reset.
 	Lifetime = 10 * time.Second
 
 	firstTimeout = 200 * time.Millisecond
 	// maxInFlight is in segments.
 	maxInFlight = 16
+	// maxSegment fits a jumbo frame. The largest MTU would not fit an OpenFlow message.
+	maxSegment = 8960
 )
 
 const (
@@ -141,7 +143,7 @@ func (s *Server) Receive(p inet.Packet, mtu int, now time.Time) (c *Conn, refusa
 		if s.conns == nil {
 			s.conns = map[ends]*Conn{}
 		}
-		out.mss = uint16(max(mtu-p.HeaderLen()-headerLen, 1))
+		out.mss = uint16(min(max(mtu-p.HeaderLen()-headerLen, 1), maxSegment))
 		s.conns[key] = &Conn{
 			route: p.Reply(ipproto.TCP, nil), ports: out, mss: int(min(out.mss, in.mss)), timeout: firstTimeout, endAt: now.Add(Lifetime),
 			expected: in.seq + 1, unacknowledged: rand.Uint32(), //nolint:gosec // Only the guest itself can send on this connection.
@@ -158,7 +160,6 @@ func (c *Conn) receive(in segment, now time.Time) {
 	if in.flags&ack == 0 {
 		return
 	}
-	c.peerWindow = int(in.window)
 	if n := int(int32(in.ack - c.unacknowledged)); n > 0 && n <= c.mostInFlight {
 		c.unacknowledged, c.inFlight, c.mostInFlight = in.ack, max(c.inFlight-n, 0), c.mostInFlight-n
 		if c.established {
@@ -166,11 +167,18 @@ func (c *Conn) receive(in segment, now time.Time) {
 		}
 		c.established, c.timeout, c.resendAt, c.endAt = true, firstTimeout, now.Add(firstTimeout), now.Add(Lifetime)
 	}
-	c.owesAck = c.owesAck || len(in.data) > 0 || in.flags&fin != 0
-	// What comes early is dropped, since the way from a guest does not reorder.
+	if c.established && c.peerWindow == 0 && in.window > 0 {
+		c.inFlight = 0 // The guest had no room for our probe.
+	}
+	c.peerWindow = int(in.window)
+	// What comes early is dropped, since the way from a guest does not reorder. An empty segment that is old is a probe.
 	known := int(int32(c.expected - in.seq))
+	c.owesAck = c.owesAck || len(in.data) > 0 || in.flags&fin != 0 || known > 0
 	if !c.established || c.PeerClosed || known < 0 || known > len(in.data) || len(c.Received)+len(in.data)-known > MaxReceived {
 		return
+	}
+	if known < len(in.data) {
+		c.endAt = now.Add(Lifetime)
 	}
 	c.Received, c.expected = append(c.Received, in.data[known:]...), in.seq+uint32(len(in.data))
 	if c.PeerClosed = in.flags&fin != 0; c.PeerClosed {
@@ -181,8 +189,15 @@ func (c *Conn) receive(in segment, now time.Time) {
 // Flush returns the frames that are due, and forgets the connections that are over.
 func (s *Server) Flush(now time.Time) (frames [][]byte) {
 	for key, c := range s.conns {
+		if now.After(c.endAt) {
+			out := c.ports
+			out.flags, out.seq, out.ack = rst|ack, c.unacknowledged+uint32(c.mostInFlight), c.expected
+			frames = append(frames, out.frame(c.route))
+			delete(s.conns, key)
+			continue
+		}
 		frames = append(frames, c.flush(now)...)
-		if c.finished && c.PeerClosed || now.After(c.endAt) {
+		if c.finished && c.PeerClosed {
 			delete(s.conns, key)
 		}
 	}
