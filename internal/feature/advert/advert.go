@@ -35,6 +35,9 @@ const (
 	validLifetime, preferredLifetime = 30 * 24 * time.Hour, 7 * 24 * time.Hour
 )
 
+// With maxPrefixes, an advertisement fits IPv6's least MTU. The ndp package cannot encode more than maxServers.
+const maxPrefixes, maxServers = 16, 15
+
 // Feature is the registered feature.
 type Feature struct {
 	// Listeners has each open port that gets advertisements.
@@ -86,7 +89,7 @@ func (l Listener) Answer(frame []byte) ([]byte, error) {
 	p, err := inet.Parse(frame)
 	if err != nil {
 		return nil, err
-	} else if p.HopLimit != 255 || p.Src.IsMulticast() {
+	} else if p.HopLimit != 255 || p.Src.Is4() || p.Src.IsMulticast() {
 		return nil, errors.New("the router solicitation is not from a neighbour")
 	}
 	if p.Src.IsUnspecified() {
@@ -101,7 +104,7 @@ func (l Listener) Unasked() []byte {
 }
 
 func (l Listener) advertisement(toMAC transport.MAC, to netip.Addr) []byte {
-	const hops, leastMTU, maxPrefixes = 64, 1280, 16
+	const hops, leastMTU = 64, 1280
 	n := l.Network
 	mac := routing.RouterMAC(pipeline.RouterKey(n.Router))
 	a := &ndp.RouterAdvertisement{CurrentHopLimit: hops, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac[:]}}}
@@ -126,10 +129,12 @@ func (l Listener) advertisement(toMAC transport.MAC, to netip.Addr) []byte {
 		}
 	}
 	if len(servers) > 0 {
-		a.Options = append(a.Options, &ndp.RecursiveDNSServer{Lifetime: routerLifetime, Servers: servers})
+		a.Options = append(a.Options, &ndp.RecursiveDNSServer{Lifetime: routerLifetime, Servers: servers[:min(len(servers), maxServers)]})
 	}
-	if n.Domain != "" {
-		a.Options = append(a.Options, &ndp.DNSSearchList{Lifetime: routerLifetime, DomainNames: []string{n.Domain}})
+	// The ndp package refuses a label that starts with xn-- and is not Punycode, and with it the whole message.
+	search := []ndp.Option{&ndp.DNSSearchList{Lifetime: routerLifetime, DomainNames: []string{n.Domain}}}
+	if _, err := ndp.MarshalMessage(&ndp.RouterAdvertisement{Options: search}); n.Domain != "" && err == nil {
+		a.Options = append(a.Options, search...)
 	}
 	return inet.Discovery(inet.Packet{SrcMAC: mac, DstMAC: toMAC, Src: pipeline.LinkLocal(mac), Dst: to}, a)
 }
