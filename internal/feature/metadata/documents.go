@@ -17,7 +17,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// MaxRequestBytes bounds a request.
+// MaxRequestBytes bounds a request's line and headers. A body is never read.
 const MaxRequestBytes = 8 << 10
 
 // Instance is what one guest is told.
@@ -40,6 +40,7 @@ func instanceOf(p transport.Port, n transport.Network) Instance {
 // Respond returns the response to the request at the start of received, or nil if that is not complete yet. The
 // connection ends after it.
 func (in Instance) Respond(received []byte) []byte {
+	received = received[:min(len(received), MaxRequestBytes)]
 	if !bytes.Contains(received, []byte("\n\r\n")) && !bytes.Contains(received, []byte("\n\n")) {
 		if len(received) < MaxRequestBytes {
 			return nil
@@ -51,7 +52,7 @@ func (in Instance) Respond(received []byte) []byte {
 		return response(nil, http.StatusBadRequest, "")
 	}
 	// A program in the guest that passes on others' requests must not give them the guest's secrets.
-	if r.Header.Get("X-Forwarded-For") != "" {
+	if r.Header["X-Forwarded-For"] != nil || r.Header["Forwarded"] != nil {
 		return response(r, http.StatusForbidden, "")
 	}
 	body, found := in.document(strings.FieldsFunc(r.URL.Path, func(c rune) bool { return c == '/' }))
@@ -112,7 +113,12 @@ func listing(all map[string]string, directory string) (string, bool) {
 	return strings.Join(slices.Compact(entries), "\n"), len(entries) > 0
 }
 
-func (in Instance) fullName() string { return strings.TrimSuffix(in.Hostname+"."+in.Domain, ".") }
+func (in Instance) fullName() string {
+	if in.Hostname == "" || in.Domain == "" {
+		return in.Hostname
+	}
+	return in.Hostname + "." + in.Domain
+}
 
 // instanceID changes with the MAC, so that a disk which boots on a new port of the same id is set up anew.
 func (in Instance) instanceID() string { return fmt.Sprintf("%s-%x", in.ID, in.MAC[:]) }
