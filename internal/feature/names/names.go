@@ -5,6 +5,7 @@ package names
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
 	"github.com/ovsagentd/ovsagentd/internal/guest"
@@ -92,12 +93,12 @@ func Register(h *wish.Host) *Feature {
 		if p.Network.Domain == "" {
 			return wish.Service{Condition: wish.Up()}
 		}
-		f.views.Keep(v, realmOf(p.Network)) // So that the names are read before the plug.
+		f.viewFrom(v, p.Network) // So that the names are read before the plug.
 		return wish.Service{Condition: f.ports.Get(v, p.Record.ID)}
 	})
 	h.Hooks.Wired = append(h.Hooks.Wired, func(v *wish.View, p wish.Port, at wish.Attachment, open bool) {
 		if open && p.Network.Domain != "" {
-			wish.Connect(v, h, Table, p, at, f.Calls, f.views.Keep(v, realmOf(p.Network)))
+			wish.Connect(v, h, Table, p, at, f.Calls, f.viewFrom(v, p.Network))
 		}
 	})
 	return f
@@ -118,6 +119,20 @@ func segmentFlows(vlan pipeline.VLAN, n transport.Network) []flows.Flow {
 			f.Protocol(ipproto.TCP).And(match.Address(f.Dst, addr), flows.Eq(flows.TCPDst, Port)))
 	}
 	return append(wish.Divert(Table, vlan.Is(), packets...), pipeline.AnswerARP(guest.Resolver(), guest.ServiceMAC(), vlan.Is()))
+}
+
+// viewFrom returns the view of a network's guests. The records of a network and of its router arrive apart. While the
+// router's does not list the network, its other networks may be another tenant's, so the guests see only their own.
+func (f *Feature) viewFrom(v *wish.View, n transport.Network) View {
+	view := f.views.Keep(v, realmOf(n))
+	if slices.ContainsFunc(view, func(z Zone) bool { return z.Network == n.ID }) {
+		return view
+	}
+	own := f.views.Keep(v, realm{network: n.ID})
+	if slices.ContainsFunc(view, func(z Zone) bool { return z.Domain == "" }) {
+		return append(slices.Clip(own), Zone{})
+	}
+	return own
 }
 
 // reconcileView ends with a zone that has no domain while it is not known which zones there are.
