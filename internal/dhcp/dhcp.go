@@ -117,29 +117,40 @@ type lease struct {
 	addr   netip.Addr
 	subnet transport.Subnet
 	mtu    uint16
-	// hostname is the one in the port's record, and onLink has the agent's services that the guest needs a route to.
+	// hostname is the one in the port's record, or in the built-in DNS.
 	hostname string
-	onLink   []netip.Addr
+	// onLink has the agent's services that the guest needs a route to.
+	onLink []netip.Addr
 }
 
-// findLease picks the port's first address of the family that lies in a subnet with DHCP.
-func findLease(port transport.Port, network transport.Network, ipv6 bool, o Options) (lease, bool) {
+// findLease picks the port's first address of the family that lies in a subnet with DHCP. One that the guest makes by
+// itself, from an advertisement, comes last.
+func findLease(port transport.Port, network transport.Network, ipv6 bool, o Options) (l lease, found bool) {
 	if !port.DHCP || (ipv6 && !o.IPv6) {
 		return lease{}, false
 	}
 	for _, addr := range port.IPs {
 		for _, subnet := range network.Subnets {
-			if addr.Is6() == ipv6 && subnet.DHCP && subnet.CIDR.Contains(addr) {
+			if addr.Is6() != ipv6 || !subnet.DHCP || !subnet.CIDR.Contains(addr) {
+				continue
+			}
+			if subnet.IPv6Mode != transport.SLAAC && subnet.IPv6Mode != transport.DHCPv6Stateless {
 				return newLease(port, network, subnet, addr, o), true
+			}
+			if !found {
+				l, found = newLease(port, network, subnet, addr, o), true
 			}
 		}
 	}
-	return lease{}, false
+	return l, found
 }
 
 func newLease(port transport.Port, network transport.Network, subnet transport.Subnet, addr netip.Addr, o Options) lease {
 	o.Domain, subnet.DNS = cmp.Or(network.Domain, o.Domain), guest.NameServers(network, subnet)
 	l := lease{Options: o.withDefaults(), id: port.ID, mac: port.MAC, addr: addr, subnet: subnet, mtu: network.MTU, hostname: port.Guest.Hostname}
+	if network.Domain != "" {
+		l.hostname = guest.Hostname(l.hostname, port.ID, port.IPs)
+	}
 	if network.Domain != "" && slices.Contains(subnet.DNS, guest.Resolver()) {
 		l.onLink = append(l.onLink, guest.Resolver())
 	}
