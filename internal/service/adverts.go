@@ -27,7 +27,7 @@ type Adverts struct {
 func (s *Adverts) Start(d *drive.Driver) func(context.Context) {
 	s.driver, s.news = d, make(chan struct{}, 1)
 	s.listeners = events.NewBus[pipeline.Key, advert.Listener](s.news)
-	return s.run
+	return func(ctx context.Context) { s.run(ctx, s.outlet.send) }
 }
 
 // Update implements drive.Service.
@@ -39,11 +39,11 @@ func (s *Adverts) Update() {
 // InSync implements drive.Service.
 func (*Adverts) InSync() {}
 
-func (s *Adverts) run(ctx context.Context) {
+func (s *Adverts) run(ctx context.Context, send func(caller, ...[]byte)) {
 	listeners, owed := map[pipeline.Key]advert.Listener{}, map[pipeline.Key]int{}
 	pay := func(port pipeline.Key) {
 		if l, open := listeners[port]; open {
-			s.outlet.send(caller{port, l.Plug}, l.Unasked())
+			send(caller{port, l.Plug}, l.Unasked())
 		}
 		if owed[port]--; owed[port] <= 0 {
 			delete(owed, port)
@@ -55,22 +55,20 @@ func (s *Adverts) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.news:
+			each(s.listeners.Take(), func(port pipeline.Key, l advert.Listener, open bool) {
+				setIn(listeners)(port, l, open)
+				owed[port] = firstAdverts
+				pay(port)
+			})
 		case <-soon.C:
 			soon.fired()
-		case <-period.C:
-			period.fired()
-			for port := range listeners {
-				owed[port]++
-			}
-		}
-		each(s.listeners.Take(), func(port pipeline.Key, l advert.Listener, open bool) {
-			setIn(listeners)(port, l, open)
-			owed[port] = firstAdverts
-			pay(port)
-		})
-		if soon.C == nil {
 			for port := range owed {
 				pay(port)
+			}
+		case <-period.C:
+			period.fired()
+			for port, l := range listeners {
+				send(caller{port, l.Plug}, l.Unasked())
 			}
 		}
 		soon.keep(len(owed) > 0, time.Second)
