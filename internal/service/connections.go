@@ -12,7 +12,7 @@ const tcpTick = 100 * time.Millisecond
 
 // switchboard has the TCP connections of one service's guests, and sends to them.
 type switchboard struct {
-	outlet
+	send    func(to caller, frames ...[]byte)
 	servers map[caller]*tcp.Server
 	timer   pulse
 }

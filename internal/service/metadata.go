@@ -14,12 +14,13 @@ type Metadata struct {
 	Feature *metadata.Feature
 
 	driver *drive.Driver
+	outlet outlet
 	board  switchboard
 }
 
 // Start implements drive.Service.
 func (s *Metadata) Start(d *drive.Driver) func(context.Context) {
-	s.driver = d
+	s.driver, s.board.send = d, s.outlet.send
 	return func(ctx context.Context) {
 		for {
 			select {
@@ -35,7 +36,7 @@ func (s *Metadata) Start(d *drive.Driver) func(context.Context) {
 }
 
 // Update implements drive.Service.
-func (s *Metadata) Update() { s.board.follow(s.driver) }
+func (s *Metadata) Update() { s.outlet.follow(s.driver) }
 
 // InSync implements drive.Service.
 func (*Metadata) InSync() {}
