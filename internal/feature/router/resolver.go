@@ -1,12 +1,14 @@
 package router
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/inet"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/routing"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -32,7 +34,18 @@ type neighbour struct {
 // resolver holds the packets whose next hop is being asked for.
 type resolver struct {
 	neighbours map[neighbour]*resolution
-	shares     map[pipeline.Key]share
+	shares     map[sender]share
+}
+
+// sender is whose meter a packet has passed. A router's is for the outside and for its guests on other hosts, and a scan
+// from the outside must not use up their share.
+type sender struct {
+	key     pipeline.Key
+	outside bool
+}
+
+func senderOf(state routing.State) sender {
+	return sender{state.Sender, state.Has(routing.FromOutside)}
 }
 
 // share is what one sender has in the resolver.
@@ -40,7 +53,7 @@ type share struct{ asked, bytes int }
 
 type resolution struct {
 	// asker is the sender whose packet began it.
-	asker    pipeline.Key
+	asker    sender
 	question routing.Injection
 	waiting  []waitingPacket
 	// mac is zero until the answer.
@@ -53,16 +66,18 @@ type resolution struct {
 type waitingPacket struct {
 	state routing.State
 	frame []byte
+	// placed says that its router was known to be on the segment. After a start, flows can punt before that is known.
+	placed bool
 }
 
 func (w waitingPacket) sendTo(mac transport.MAC) routing.Injection {
 	return routing.Injection{Frame: w.frame, Action: flows.Sequence(w.state.Restore(), flows.LoadBytes(flows.EthDst, mac[:]), routing.Send())}
 }
 
-func (r *resolver) charge(sender pipeline.Key, more share) {
-	s := r.shares[sender]
-	if r.shares[sender] = (share{s.asked + more.asked, s.bytes + more.bytes}); r.shares[sender] == (share{}) {
-		delete(r.shares, sender)
+func (r *resolver) charge(to sender, more share) {
+	s := r.shares[to]
+	if r.shares[to] = (share{s.asked + more.asked, s.bytes + more.bytes}); r.shares[to] == (share{}) {
+		delete(r.shares, to)
 	}
 }
 
@@ -70,7 +85,7 @@ func (r *resolver) charge(sender pipeline.Key, more share) {
 func (r *resolver) take(n *resolution) (waiting []waitingPacket) {
 	waiting, n.waiting = n.waiting, nil
 	for _, w := range waiting {
-		r.charge(w.state.Sender, share{bytes: -len(w.frame)})
+		r.charge(senderOf(w.state), share{bytes: -len(w.frame)})
 	}
 	return waiting
 }
@@ -78,23 +93,23 @@ func (r *resolver) take(n *resolution) (waiting []waitingPacket) {
 // resolve asks for a packet's next hop, and keeps the packet until the answer unless it has been sent already.
 func (s *Speaker) resolve(state routing.State, p inet.Packet, frame []byte, now time.Time) (all []routing.Injection) {
 	r, key := &s.resolver, neighbour{state.VLAN, state.Address(p.Src.Is4())}
-	n := r.neighbours[key]
+	n, from := r.neighbours[key], senderOf(state)
 	if n == nil {
-		if r.shares[state.Sender].asked >= maxAsked {
+		if r.shares[from].asked >= maxAsked {
 			return nil
 		}
-		n = &resolution{asker: state.Sender, question: s.question(state, p, key), pause: firstPause, askAt: now.Add(firstPause), endAt: now.Add(giveUp)}
+		n = &resolution{asker: from, question: s.question(state, p, key), pause: firstPause, askAt: now.Add(firstPause), endAt: now.Add(giveUp)}
 		r.neighbours[key], all = n, append(all, n.question)
 		r.charge(n.asker, share{asked: 1})
 	}
-	switch w := (waitingPacket{state, frame}); {
+	switch w := (waitingPacket{state, frame, s.Routers[state.Router].isOn(state.VLAN)}); {
 	case state.Reason == routing.Stale:
 	case !n.mac.IsZero():
 		all = append(all, w.sendTo(n.mac))
-	case r.shares[state.Sender].bytes+len(frame) <= maxWaitingBytes:
+	case r.shares[from].bytes+len(frame) <= maxWaitingBytes:
 		w.frame = slices.Clone(frame)
 		n.waiting = append(n.waiting, w)
-		r.charge(state.Sender, share{bytes: len(frame)})
+		r.charge(from, share{bytes: len(frame)})
 	}
 	return all
 }
@@ -102,23 +117,23 @@ func (s *Speaker) resolve(state routing.State, p inet.Packet, frame []byte, now 
 // question asks under this host's own MAC, so that the answer comes here. On a router's own networks it names no sender,
 // or guests would take that MAC for their gateway's. Outside, it asks as the packet's translated source.
 func (s *Speaker) question(state routing.State, p inet.Packet, n neighbour) routing.Injection {
-	mac, sender := s.host, netip.IPv4Unspecified()
+	mac, source := s.host, netip.IPv4Unspecified()
 	if _, inside := s.Routers[state.Router].Inside[n.vlan]; n.addr.Is6() {
-		sender = pipeline.LinkLocal(mac)
+		source = pipeline.LinkLocal(mac)
 	} else if !inside && slices.ContainsFunc(s.Routers[state.Router].External, netip.Addr.Is4) {
-		mac, sender = p.SrcMAC, p.Src
+		mac, source = p.SrcMAC, p.Src
 	}
-	return routing.Injection{Frame: inet.Question(mac, sender, n.addr), Action: flows.Sequence(state.Restore(), routing.Speak())}
+	return routing.Injection{Frame: inet.Question(mac, source, n.addr), Action: flows.Sequence(state.Restore(), routing.Speak())}
 }
 
 func (s *Speaker) resolved(state routing.State, frame []byte, p inet.Packet, now time.Time) (all []routing.Injection) {
-	addr, isIPv6 := p.DiscoveryTarget()
+	addr, _ := p.DiscoveryTarget()
 	mac := p.SrcMAC
-	if arp, ok := inet.ParseARP(frame); !isIPv6 && ok {
+	if arp, ok := inet.ParseARP(frame); ok && binary.BigEndian.Uint16(frame[inet.EthernetLen-2:]) == match.EthARP {
 		addr, mac = arp.Sender, arp.SenderMAC
 	}
 	n := s.resolver.neighbours[neighbour{state.VLAN, addr}]
-	if n == nil || mac.IsMulticast() {
+	if n == nil || mac.IsMulticast() || mac.IsZero() {
 		return nil
 	}
 	if n.mac.IsZero() {
@@ -126,7 +141,9 @@ func (s *Speaker) resolved(state routing.State, frame []byte, p inet.Packet, now
 	}
 	n.mac = mac
 	for _, w := range s.resolver.take(n) {
-		all = append(all, w.sendTo(mac))
+		if !w.placed || s.Routers[w.state.Router].isOn(state.VLAN) { // Otherwise the VLAN may be another tenant's by now.
+			all = append(all, w.sendTo(mac))
+		}
 	}
 	return all
 }

@@ -19,10 +19,15 @@ type Addresses struct {
 	Inside map[pipeline.VLAN][]transport.Subnet
 	// External has the router's external addresses.
 	External []netip.Addr
+	// Outside is the segment of its external network, or zero.
+	Outside pipeline.VLAN
 }
 
+// maxFragments bounds the frames that one packet costs the agent. One that needs more is refused as too big.
+const maxFragments = 64
+
 func addressesOf(r wish.Router) Addresses {
-	a := Addresses{Inside: map[pipeline.VLAN][]transport.Subnet{}, External: r.ExternalIPs}
+	a := Addresses{Inside: map[pipeline.VLAN][]transport.Subnet{}, External: r.ExternalIPs, Outside: r.Outside.VLAN}
 	for _, l := range r.Links {
 		for _, s := range l.Subnets {
 			if s.Gateway.IsValid() && l.VLAN != 0 {
@@ -32,6 +37,8 @@ func addressesOf(r wish.Router) Addresses {
 	}
 	return a
 }
+
+func (a Addresses) isOn(vlan pipeline.VLAN) bool { return vlan == a.Outside || a.Inside[vlan] != nil }
 
 // nearest returns the router's address on a segment that suits a peer best. It is invalid if there is none of its family.
 func (a Addresses) nearest(vlan pipeline.VLAN, peer netip.Addr) (best netip.Addr) {
@@ -56,7 +63,7 @@ type Speaker struct {
 func NewSpeaker(host transport.MAC) *Speaker {
 	return &Speaker{
 		Routers: map[pipeline.Key]Addresses{}, host: host,
-		resolver: resolver{neighbours: map[neighbour]*resolution{}, shares: map[pipeline.Key]share{}},
+		resolver: resolver{neighbours: map[neighbour]*resolution{}, shares: map[sender]share{}},
 	}
 }
 
@@ -72,9 +79,6 @@ func (s *Speaker) Handle(state routing.State, frame []byte, now time.Time) []rou
 	case routing.Expired:
 		return s.refuse(state, p, inet.Expired)
 	case routing.Unroutable:
-		if state.Has(routing.FromOutside) && p.Src.Is4() { // The error would show an address of the inside.
-			return nil
-		}
 		return s.refuse(state, p, inet.NoRoute)
 	case routing.Closed:
 		return s.refuse(state, p, inet.NoPort)
@@ -93,6 +97,9 @@ func (s *Speaker) Handle(state routing.State, frame []byte, now time.Time) []rou
 
 // refuse sends an ICMP error back the way that a packet came.
 func (s *Speaker) refuse(state routing.State, p inet.Packet, problem inet.Problem) []routing.Injection {
+	if state.Has(routing.FromOutside) && p.Src.Is4() && (problem == inet.NoRoute || state.IsRouted()) {
+		return nil // It is translated, so the error would show an address of the inside.
+	}
 	addresses := s.Routers[state.Router]
 	from := addresses.nearest(state.VLAN, p.Src)
 	if outside := state.Has(routing.FromOutside); problem == inet.NoPort || outside && p.Src.Is4() {
@@ -112,11 +119,15 @@ func (s *Speaker) oversized(state routing.State, p inet.Packet) (all []routing.I
 	if tooBig := len(p.Raw) > int(state.MTU); tooBig && !p.MayFragment || state.MTU < leastMTU || !p.Src.Is4() {
 		return s.refuse(state, p, inet.TooBig)
 	}
+	fragments := p.Fragments(int(state.MTU))
+	if len(fragments) > maxFragments {
+		return s.refuse(state, p, inet.TooBig)
+	}
 	next := routing.Translate
 	if state.IsRouted() {
 		next = routing.Fits
 	}
-	for _, frame := range p.Fragments(int(state.MTU)) {
+	for _, frame := range fragments {
 		all = append(all, routing.Injection{Frame: frame, Action: flows.Sequence(state.Restore(), next.Run())})
 	}
 	return all
