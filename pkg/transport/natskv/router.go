@@ -130,16 +130,13 @@ func optionalIPv4(c *schema.Checker, field string, a netip.Addr) netip.Addr {
 	return a
 }
 
-// routerClaim is the claim of the router that a network is on.
-func routerClaim(network string) string { return schema.ClaimKey("router", network) }
-
 func addressClaim(network string, addr netip.Addr, field string) schema.Claim {
 	return addressPool(network).Claim(alloc.Address(addr), field, addr.String()+" on network "+network)
 }
 
 func routerClaims(r Router) (all []schema.Claim) {
 	for i, network := range r.Networks {
-		all = append(all, schema.Claim{Key: routerClaim(network), Field: schema.Element("networks", i), What: "network " + network})
+		all = append(all, schema.Claim{Key: schema.RouterClaimKey(network), Field: schema.Element("networks", i), What: "network " + network})
 	}
 	for _, addr := range r.external().addrs() {
 		all = append(all, addressClaim(r.External.Network, addr, externalField(addr)))

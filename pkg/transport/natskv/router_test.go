@@ -262,6 +262,12 @@ func TestApplyNamesTheHostsThatCannotRoute(t *testing.T) {
 			t.Errorf("the warnings are %s", warnings)
 		}
 	}
+	for network, want := range map[string]bool{"back": true, "spare": false} {
+		warnings := fmt.Sprint(c.submit(`{'ports': [{'id': 'late', 'network': '` + network + `', 'host': 'h2'}]}`).Warnings)
+		if strings.Contains(warnings, "host h2 is too old for the router of network "+network) != want {
+			t.Errorf("the warnings for a port on %s are %s", network, warnings)
+		}
+	}
 }
 
 // A released writer deletes a resource without its extensions and notes.

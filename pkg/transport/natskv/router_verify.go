@@ -26,7 +26,7 @@ func finalNetwork(env schema.Planning, id string) (Network, bool) {
 
 // routerOf returns the router that a network will be on.
 func routerOf(env schema.Planning, network string) (Router, bool) {
-	return schema.As[Router](env.Holder(schema.KindRouter, routerClaim(network)))
+	return schema.As[Router](env.Holder(schema.KindRouter, schema.RouterClaimKey(network)))
 }
 
 // naming returns the resources of type R that will name used.
@@ -105,6 +105,9 @@ func verifyPort(env schema.Planning, p Port, stored *Port) {
 	for _, addr := range stored.IPs {
 		if !addr.Is4() || slices.Contains(p.IPs, addr) {
 			continue
+		}
+		if _, routed := routerOf(env, stored.Network); !routed { // Telling that takes no further read.
+			break
 		}
 		if f := env.Holder(schema.KindFloatingIP, fixedClaim(p.ID, addr)); f != nil {
 			env.Fail("ips", "floating IP %s needs the address %s; apply or delete that too", f.Ref().ID, addr)

@@ -138,6 +138,9 @@ func (e *planning) demands() []demand {
 		}
 	}
 	for _, u := range t.references() {
+		if u.To.Kind == schema.KindNetwork && e.readAhead[schema.RouterClaimKey(u.To.ID)].Live() {
+			all = append(all, demand{own, schema.FeatureRouters, e.about(u.Field, ""), "the router of " + u.To.String()})
+		}
 		if used := e.final(u.To); used != nil {
 			for _, n := range used.Needs() {
 				all = append(all, demand{own, n.Feature, e.about(u.Field, ""), n.Field + " of " + u.To.String()})

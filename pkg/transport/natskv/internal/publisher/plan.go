@@ -37,6 +37,8 @@ type draft struct {
 	// allocated has the claims on the values that were drawn from pools.
 	allocated map[string]bool
 	spares    *spares
+	// readAhead has the entries of routerClaims, but for those that a router of the window makes.
+	readAhead map[string]kv.Entry
 }
 
 func (p planner) window() []target { return p.targets[p.done:p.end] }
@@ -106,6 +108,20 @@ func (p planner) foreseenKeys() []string {
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
+}
+
+// routerClaims returns the keys that say whether the networks of the window's ports are on a router. They are read along
+// with the foreseen keys, but the commit depends on one only if a check asks for it.
+func (p planner) routerClaims() []string {
+	keys := map[string]bool{}
+	for _, t := range p.window() {
+		for _, u := range t.references() {
+			if t.ref.Kind == schema.KindPort && u.To.Kind == schema.KindNetwork {
+				keys[schema.RouterClaimKey(u.To.ID)] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(keys))
 }
 
 // load adds to the foreseen keys who holds the targets' claims, and their dependents.

@@ -31,6 +31,11 @@ func (e *planning) Fail(field, format string, args ...any) {
 
 // read makes keys part of the transaction, unless the store has already failed.
 func (e *planning) read(keys ...string) {
+	for _, k := range keys {
+		if entry, ahead := e.readAhead[k]; ahead {
+			e.tx.Entries[k] = entry
+		}
+	}
 	if e.err == nil {
 		e.err = e.tx.Load(e.ctx, keys)
 	}

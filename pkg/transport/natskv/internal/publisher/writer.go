@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/kv"
@@ -103,16 +104,22 @@ func (w *writer) read(ctx context.Context) (planner, error) {
 	}
 	p.draft = &draft{
 		mayGuess: !w.tried && !w.dryRun && len(j.targets) <= largestGuess, pools: map[schema.Pool]*pool{}, allocated: map[string]bool{},
-		spares: w.spares,
+		spares: w.spares, readAhead: map[string]kv.Entry{},
 	}
 	w.tried = true
 	begin := w.store.BeginAtOnce
 	if w.askLeader {
 		begin = w.store.BeginWith
 	}
+	foreseen := p.foreseenKeys()
+	routerClaims := slices.DeleteFunc(p.routerClaims(), func(k string) bool { return slices.Contains(foreseen, k) })
 	var err error
-	if p.tx, _, err = begin(ctx, append(p.foreseenKeys(), schema.TurnKey)); err != nil {
+	if p.tx, _, err = begin(ctx, slices.Concat(foreseen, routerClaims, []string{schema.TurnKey})); err != nil {
 		return p, err
+	}
+	for _, k := range routerClaims {
+		p.readAhead[k] = p.tx.Entries[k]
+		delete(p.tx.Entries, k)
 	}
 	if turn := p.tx.Revision(schema.TurnKey); turn != 0 && turn != w.turn && !w.dryRun {
 		return p, errOthersTurn

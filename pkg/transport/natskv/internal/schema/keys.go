@@ -47,6 +47,9 @@ func BoundKey(host string, kind Kind, id string) string {
 // ExtensionKey is the key of one of a resource's extensions.
 func ExtensionKey(r Ref, name string) string { return Key("ext", string(r.Kind), r.ID, name) }
 
+// RouterClaimKey is the claim of the router that a network is on.
+func RouterClaimKey(network string) string { return ClaimKey("router", network) }
+
 // IsBoundKey reports whether key is that of a host's copy.
 func IsBoundKey(key string) bool { return strings.HasPrefix(key, "v1.bound.") }
 
