@@ -8,6 +8,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline/routing"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
@@ -35,10 +36,12 @@ type frame struct {
 	Packet
 	sourceMAC transport.MAC
 	nextHop   string
-	// target is the port of this host that has the destination MAC, if any.
+	// target is the port of this host that has the destination MAC, or the one that a router gives the frame, if any.
 	target *Port
 	// sought is the address whose MAC no record has. The frame then goes to one that nobody has, and is flooded.
 	sought netip.Addr
+	// toGateway says that a router has handed the frame to its gateway host.
+	toGateway bool
 }
 
 // address fills in what the sender's own network stack would.
@@ -131,6 +134,10 @@ func routerOf(s transport.Subnet, to netip.Addr) netip.Addr {
 
 // neighbour finds the MAC of an address: on a working port here, on another host, or else on a closed port here.
 func (h Host) neighbour(f *frame, ip netip.Addr) bool {
+	if h.isRouters(ip) {
+		f.DestinationMAC, f.nextHop = routing.RouterMAC(pipeline.RouterKey(h.Network.Router)), "router "+h.Network.Router
+		return true
+	}
 	for i, p := range h.Ports {
 		if mac, ok := macOf(p, ip); ok && (f.target == nil || f.target.State != transport.Up || f.target.ID == f.From) {
 			f.DestinationMAC, f.target, f.nextHop = mac, &h.Ports[i], "port "+p.ID
@@ -210,4 +217,10 @@ func (f frame) flow(at pipeline.Plug) string {
 		from = ephemeral
 	}
 	return text + fmt.Sprintf(",udp_src=%d,udp_dst=%d", from, f.Port)
+}
+
+// isRouters reports whether the router of the sender's network has an address there.
+func (h Host) isRouters(ip netip.Addr) bool {
+	return h.Network.Router != "" && (ip == pipeline.LinkLocal(routing.RouterMAC(pipeline.RouterKey(h.Network.Router))) ||
+		slices.ContainsFunc(h.Network.Subnets, func(s transport.Subnet) bool { return s.Gateway == ip }))
 }

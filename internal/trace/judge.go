@@ -8,15 +8,25 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
+	"github.com/ovsagentd/ovsagentd/internal/feature/metadata"
+	"github.com/ovsagentd/ovsagentd/internal/feature/names"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // judge tells the packet's course in the operator's terms.
 func (h Host) judge(r *Result, f frame, c course) {
+	h.Ports = slices.Concat(h.Ports, h.Beyond)
 	kept, refusal := h.follow(r, c)
 	r.Egress = h.decide(h.Sender, transport.Egress, f, c)
+	routed := h.route(c)
+	if routed.verdict != "" {
+		r.Verdict, r.Reason, r.Receivers, r.Exits = routed.verdict, routed.reason, []string{}, []Exit{}
+		return
+	}
+	f.target, f.toGateway = cmp.Or(routed.target, f.target), routed.toGateway
 	receiver := f.target
 	if i := slices.IndexFunc(h.Ports, func(p Port) bool { return slices.Equal(r.Receivers, []string{p.ID}) }); i >= 0 && receiver == nil {
 		receiver = &h.Ports[i]
@@ -35,7 +45,7 @@ func (h Host) judge(r *Result, f frame, c course) {
 		r.Reason = h.Sender.condition()
 	case !forwarded:
 		r.Reason = h.whyDropped(r, c)
-	case f.target != nil && f.target.ID == f.From:
+	case f.target != nil && f.target.ID == f.From && routed.target == nil:
 		r.Reason = "the destination is the sender itself, and such a packet never reaches the switch"
 	case f.target != nil && f.target.State != transport.Up && !slices.Contains(r.Receivers, f.target.ID):
 		r.Reason = "the destination " + f.target.condition()
@@ -62,6 +72,7 @@ func (h Host) at(l *lookup, t pipeline.Table) bool {
 // follow enters where the copies go. It returns what keeps one within br-int, and why one is not sent.
 func (h Host) follow(r *Result, c course) (kept, refusal string) {
 	for _, o := range c.outputs {
+		segment := cmp.Or(h.Segments[pipeline.VLAN(o.fields.number("reg0"))], h.Segment)
 		switch role := h.Bridges[o.bridge].Role; {
 		case role == 0:
 		case o.refusal != "":
@@ -69,17 +80,16 @@ func (h Host) follow(r *Result, c course) (kept, refusal string) {
 				refusal = fmt.Sprintf("bridge %s cannot send it: %s", o.bridge, o.refusal)
 			}
 		case role == pipeline.TunnelRole:
-			peer, _ := netip.ParseAddr(cmp.Or(o.fields["tun_dst"], o.fields["tun_ipv6_dst"]))
-			if peer.IsValid() {
-				r.Exits = append(r.Exits, Exit{Type: h.Segment.Type, Bridge: o.bridge, Key: uint32(o.fields.number("tun_id")), Peer: peer})
+			if peer := o.fields.peer(); peer.IsValid() {
+				r.Exits = append(r.Exits, Exit{Type: segment.Type, Bridge: o.bridge, Key: uint32(o.fields.number("tun_id")), Peer: peer})
 			}
 		case role == pipeline.PhysicalRole:
 			// On a userspace datapath, a tunnel's outer packet may cross such a bridge too.
-			if h.Segment.PhysicalNetwork != "" {
-				r.Exits = append(r.Exits, Exit{Type: h.Segment.Type, Bridge: o.bridge, VLAN: o.fields.vlan()})
+			if segment.PhysicalNetwork != "" {
+				r.Exits = append(r.Exits, Exit{Type: segment.Type, Bridge: o.bridge, VLAN: o.fields.vlan()})
 			}
 		case o.port == toController:
-			kept = "the agent answers this DHCP request itself"
+			kept = cmp.Or(answeredIn(pipeline.Table(o.table)), kept)
 		case o.port == toNormal:
 			kept = "IGMP snooping sends it to the ports that have joined the group"
 		default:
@@ -97,6 +107,20 @@ func (h Host) follow(r *Result, c course) (kept, refusal string) {
 	slices.Sort(r.Receivers)
 	slices.SortFunc(r.Exits, func(a, b Exit) int { return a.Peer.Compare(b.Peer) })
 	return kept, refusal
+}
+
+// answeredIn says what the agent does with the packets that a table sends it. Other tables send it only copies, or
+// belong to routers.
+func answeredIn(t pipeline.Table) string {
+	switch t {
+	case dhcp.Table:
+		return "the agent answers this DHCP request itself"
+	case names.Table:
+		return "the agent answers this DNS query itself"
+	case metadata.Table:
+		return "the agent answers this request for metadata itself"
+	}
+	return ""
 }
 
 // decide returns what a port's firewall made of the packet, or nil if that never saw it.
@@ -121,6 +145,9 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 		case d == nil:
 		case h.at(l, rules) && known && l.actions > 0:
 			o := f.opening(direction)
+			if translated, err := netip.ParseAddr(l.fields["ip_src"]); err == nil && direction == transport.Ingress {
+				o.Remote = translated
+			}
 			o.Set = pipeline.Key(l.fields.number(pipeline.SetRegister))
 			d.Group, d.Reason = group.ID, "allowed by group "+group.ID
 			if i := slices.IndexFunc(group.Rules, o.AllowedBy); i >= 0 {
@@ -178,6 +205,8 @@ func whereTo(r *Result, f frame) string {
 	text := "it " + strings.Join(ways, " and ")
 	if f.sought.IsValid() {
 		text += fmt.Sprintf("; this host cannot tell whether anything there has %s", f.sought)
+	} else if f.toGateway {
+		text += "; the router's gateway host takes it from there"
 	} else if len(r.Exits) > 0 {
 		text += "; the receiver's ingress rules are applied on its own host"
 	}

@@ -1,12 +1,16 @@
 package trace
 
 import (
+	"cmp"
+	"encoding/binary"
 	"maps"
+	"net/netip"
 	"strconv"
 	"strings"
 )
 
-// fields holds what set_field actions have last given each field.
+// fields holds what actions have last given each field. What is loaded into some bits of one is under the switch's own
+// name for those, such as "NXM_NX_REG1[9]".
 type fields map[string]string
 
 func (f fields) number(name string) uint64 {
@@ -15,6 +19,22 @@ func (f fields) number(name string) uint64 {
 }
 
 func (f fields) vlan() uint16 { return uint16(f.number("vlan_vid") & 0xfff) }
+
+// peer returns the tunnel's destination. A learned flow loads it, in halves if it is IPv6.
+func (f fields) peer() netip.Addr {
+	if addr, err := netip.ParseAddr(cmp.Or(f["tun_dst"], f["tun_ipv6_dst"])); err == nil {
+		return addr
+	}
+	high, low := f.number("NXM_NX_TUN_IPV6_DST[64..127]"), f.number("NXM_NX_TUN_IPV6_DST[0..63]")
+	var packed []byte
+	if v4 := f.number("NXM_NX_TUN_IPV4_DST[]"); v4 != 0 {
+		packed = binary.BigEndian.AppendUint32(nil, uint32(v4))
+	} else if high != 0 {
+		packed = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, high), low)
+	}
+	addr, _ := netip.AddrFromSlice(packed)
+	return addr
+}
 
 // lookup is one visit to a flow table.
 type lookup struct {
@@ -37,7 +57,9 @@ const (
 // output is a copy of the packet that a bridge sends.
 type output struct {
 	bridge, port string
-	fields       fields
+	// table has the flow that sends it.
+	table  uint8
+	fields fields
 	// refusal is why the switch does not send it after all.
 	refusal string
 }
@@ -113,15 +135,24 @@ func (p *parser) read(depth int, line string) {
 		p.lookups, p.flows, p.sending = append(p.lookups, l), append(p.flows, nested[*lookup]{depth, l}), nil
 	case strings.HasPrefix(line, "Translation failed"):
 		p.failure = line
+	case strings.HasPrefix(line, "Modified flow: nw_src="): // Conntrack has translated it.
+		source, _, _ := strings.Cut(strings.TrimPrefix(line, "Modified flow: nw_src="), ",")
+		p.set("ip_src", source)
 	case strings.HasPrefix(line, "->"), strings.HasPrefix(line, ">>"):
 		p.note(line)
 	case flow != nil && line != "drop":
 		flow.actions++
-		p.act(flow.bridge, line)
+		p.act(flow, line)
 	}
 }
 
 func (p *parser) note(line string) {
+	switch moved, value, _ := strings.Cut(line, "[] is now "); moved {
+	case "-> NXM_NX_REG0":
+		p.set("reg0", value)
+	case "-> NXM_OF_ETH_DST":
+		p.set("eth_dst", value)
+	}
 	if p.sending == nil {
 		return
 	}
@@ -132,22 +163,24 @@ func (p *parser) note(line string) {
 	}
 }
 
-func (p *parser) act(bridge, action string) {
+func (p *parser) act(flow *lookup, action string) {
 	p.sending = nil
 	if strings.HasPrefix(action, "controller(") {
 		action = toController
 	}
 	switch verb, operand, _ := strings.Cut(action, ":"); verb {
-	case "set_field":
-		value, field, _ := strings.Cut(operand, "->")
-		p.set(field, value)
+	case "set_field", "load":
+		for part := range strings.SplitSeq(operand, ",load:") { // A load of more than 64 bits is shown in parts.
+			value, field, _ := strings.Cut(part, "->")
+			p.set(field, value)
+		}
 	case "pop_vlan", "strip_vlan":
 		p.set("vlan_vid", "0")
 	case toNormal, toController, toInputPort:
 		operand = verb
 		fallthrough
 	case "output":
-		p.sending = &output{bridge: bridge, port: operand, fields: p.fields}
+		p.sending = &output{bridge: flow.bridge, table: flow.table, port: operand, fields: p.fields}
 		p.outputs = append(p.outputs, p.sending)
 	}
 }

@@ -69,6 +69,18 @@ func TestParseFollowsNesting(t *testing.T) {
 	}
 }
 
+func TestParseFindsALearnedPeer(t *testing.T) {
+	for load, want := range map[string]string{
+		"load:0xc0000201->NXM_NX_TUN_IPV4_DST[]":                                                     "192.0.2.1",
+		"load:0x1->NXM_NX_TUN_IPV6_DST[0..63],load:0x20010db800010000->NXM_NX_TUN_IPV6_DST[64..127]": "2001:db8:1::1",
+	} {
+		c := parse("bridge(\"b\")\n 0. priority 5\n    " + load + "\n    output:2\n")
+		if got := c.outputs[0].fields.peer().String(); got != want {
+			t.Errorf("%s: got %s, want %s", load, got, want)
+		}
+	}
+}
+
 func FuzzAnyTraceGetsAVerdict(f *testing.F) {
 	f.Add(nestedTrace)
 	f.Add("bridge(\"a\")\n 0. priority 9\n    drop\nTranslation failed (Too many resubmits), packet is dropped.\n")

@@ -85,9 +85,12 @@ type Host struct {
 	Bridges map[string]Bridge
 	Sender  Port
 	// Ports are those of this host on the sender's network, the sender included, sorted by id.
-	Ports   []Port
-	Network transport.Network
-	Segment transport.Segment
+	Ports []Port
+	// Beyond has its other ports, which only a router leads to, and Segments all that it carries, by local VLAN.
+	Beyond   []Port
+	Segments map[pipeline.VLAN]transport.Segment
+	Network  transport.Network
+	Segment  transport.Segment
 	// Endpoints holds the remote MACs that have the destination's address or a gateway's.
 	Endpoints []transport.Endpoint
 	// Listed says that the records name every MAC of the network.
