@@ -29,6 +29,8 @@ const (
 	turn = 2
 	// settling is how long a host must have reached the owner to take the router back.
 	settling = 10
+	// contest is how soon after a takeover any other host has found that it cannot reach the new owner on one path.
+	contest = 30
 	// upstreamPeriod is how often the external network's gateway is asked when nothing is in doubt.
 	upstreamPeriod = 100
 )
@@ -39,7 +41,9 @@ type Seat struct {
 	// Hosts has the MACs of its gateway hosts, in order.
 	Hosts   []transport.MAC
 	Outside pipeline.VLAN
-	Inside  []pipeline.VLAN
+	// Inside has the router's own networks. Probes use the first, which is a tunnel network if there is one, as another
+	// gateway host may lack any of the rest.
+	Inside []pipeline.VLAN
 	// Upstream is the external network's IPv4 gateway, if it has one.
 	Upstream netip.Addr
 }
@@ -49,11 +53,17 @@ func seatOf(r wish.Router) Seat {
 	for _, host := range r.Hosts {
 		s.Hosts = append(s.Hosts, routing.HostMAC(host))
 	}
+	var wires []pipeline.VLAN
 	for _, l := range r.Links {
-		if l.VLAN != 0 && l.Segment.Type != transport.Local && l.Withheld == "" {
+		switch {
+		case l.VLAN == 0 || l.Segment.Type == transport.Local || l.Withheld != "":
+		case l.Segment.Type.IsTunnel():
 			s.Inside = append(s.Inside, l.VLAN)
+		default:
+			wires = append(wires, l.VLAN)
 		}
 	}
+	s.Inside = append(s.Inside, wires...)
 	if i := slices.IndexFunc(r.Outside.Subnets, func(s transport.Subnet) bool { return s.Gateway.Is4() }); i >= 0 {
 		s.Upstream = r.Outside.Subnets[i].Gateway
 	}
@@ -74,11 +84,16 @@ type seat struct {
 	// rivalAt, unless it is zero, is when another host said that it owns the router too.
 	rivalAt tick
 	claims  repeats
+	// ousted says that a later host took the router soon after this one had, though not at once as when claims cross. The
+	// two then fail to reach each other on a path where both have a witness, and would take it from each other for ever.
+	ousted bool
 	// reported is what OnChange was last told.
 	reported bool
 }
 
 func (s *seat) rank(host transport.MAC) int { return slices.Index(s.Hosts, host) }
+
+func (s *seat) isAlone() bool { return len(s.Hosts) <= 1 }
 
 func (s *seat) hostOf(id routing.HostID) transport.MAC {
 	for _, host := range s.Hosts {
@@ -96,12 +111,17 @@ type peer struct {
 }
 
 // contact is when a peer last answered on each path, and since when it has missed no probe.
-type contact struct{ outside, inside, steadySince tick }
+type contact struct {
+	outside, inside, steadySince tick
+	// deafAt, unless it is zero, is when nobody at all could last be heard on one of the paths.
+	deafAt tick
+}
 
 // surroundings is when anybody at all was last heard on each path of the routers of one external network.
 type surroundings struct {
 	outside, inside tick
-	// upstreamAnswers says that its gateway has answered before, so that silence means a cut.
+	upstream        netip.Addr
+	// upstreamAnswers says that upstream has answered before, so that silence means a cut.
 	upstreamAnswers bool
 }
 
@@ -136,10 +156,19 @@ func NewElection(host transport.MAC) *Election {
 func (e *Election) SetSeat(key pipeline.Key, to Seat, wanted bool) []routing.Injection {
 	s := e.seats[key]
 	if !wanted {
+		if s != nil {
+			s.owner = transport.MAC{}
+			e.report(s)
+		}
 		delete(e.seats, key)
 		e.awaited = false
 		return nil
-	} else if s == nil {
+	}
+	// Silence means nothing where no probes were sent, and the VLAN may have been another network's.
+	if around := e.around[to.Outside]; around == nil || around.upstream != to.Upstream || len(to.Hosts) > 1 && !e.probesOn(to.Outside) {
+		e.around[to.Outside] = &surroundings{outside: e.now, upstream: to.Upstream}
+	}
+	if s == nil {
 		s = &seat{key: key}
 		e.seats[key] = s
 	}
@@ -147,10 +176,18 @@ func (e *Election) SetSeat(key pipeline.Key, to Seat, wanted bool) []routing.Inj
 		// Unless it is the first, a host lets the others answer before it takes a router of which it knows no owner.
 		s.owner, s.takeAt = transport.MAC{}, e.now+tick(min(s.rank(e.host), 1)*patience+s.rank(e.host)*turn)
 	}
-	if s.claims.begin(e.now); e.around[to.Outside] == nil {
-		e.around[to.Outside] = &surroundings{outside: e.now}
-	}
+	s.claims.begin(e.now)
 	return []routing.Injection{e.probeSelf(s)}
+}
+
+// probesOn reports whether a router on that external network has another gateway host to probe.
+func (e *Election) probesOn(outside pipeline.VLAN) bool {
+	for _, s := range e.seats {
+		if s.Outside == outside && !s.isAlone() {
+			return true
+		}
+	}
+	return false
 }
 
 // Forget has the switch asked about every router again, and every address announced, as the switch may have restarted.
@@ -191,8 +228,9 @@ func (e *Election) Tick() []routing.Injection {
 		if elsewhere {
 			e.watch(p, seats)
 		}
-		for i, s := range seats {
-			onTurn := i == e.round%len(seats) && len(s.Hosts) > 1
+		probing := slices.DeleteFunc(slices.Clone(seats), (*seat).isAlone)
+		for _, s := range seats {
+			onTurn := !s.isAlone() && s == probing[e.round%len(probing)]
 			if onTurn || s.localAt == 0 || s.owner.IsZero() || s.rivalAt != 0 || s.owner == e.host && s.claims.isDue(e.now) {
 				all, e.awaited = append(all, e.ask(s, onTurn)...), true
 			}
@@ -205,7 +243,7 @@ func (e *Election) Tick() []routing.Injection {
 func (e *Election) watch(p peer, seats []*seat) {
 	c, around := e.contacts[p], e.around[p.outside]
 	if c == nil {
-		c = &contact{e.now, e.now, e.now}
+		c = &contact{outside: e.now, inside: e.now, steadySince: e.now}
 		e.contacts[p] = c
 	}
 	if min(c.outside, c.inside)+2 < e.now {
@@ -213,8 +251,18 @@ func (e *Election) watch(p peer, seats []*seat) {
 	}
 	silent := func(last tick) bool { return last+patience < e.now }
 	witnessed := func(last, other tick) bool { return silent(last) && other > last+1 }
-	if silent(c.outside) && silent(c.inside) || witnessed(c.outside, around.outside) || witnessed(c.inside, around.inside) {
-		for _, s := range seats {
+	dead, cut := silent(c.outside) && silent(c.inside), witnessed(c.outside, around.outside) || witnessed(c.inside, around.inside)
+	deaf := !cut && silent(min(c.outside, c.inside))
+	if deaf {
+		c.deafAt = e.now
+	}
+	// When this host's own cut ends, a witness may be heard a little before the owner.
+	cut = cut && (c.deafAt == 0 || silent(c.deafAt))
+	for _, s := range seats {
+		if deaf || c.steadySince+patience < e.now {
+			s.ousted = false
+		}
+		if dead || cut && !s.ousted {
 			e.vacate(s)
 		}
 	}
@@ -255,10 +303,11 @@ func (e *Election) ask(s *seat, onTurn bool) []routing.Injection {
 
 // HearNeighbour takes in an answer to ARP, which shows that a segment's wire works.
 func (e *Election) HearNeighbour(state routing.State, frame []byte) {
-	arp, _ := inet.ParseARP(frame)
 	if around := e.around[state.VLAN]; around != nil && state.Has(pipeline.FromUplink) {
 		around.outside = e.now
-		around.upstreamAnswers = around.upstreamAnswers || arp.Target.IsUnspecified()
+		if arp, ok := inet.ParseARP(frame); ok && arp.Sender == around.upstream && arp.Target.IsUnspecified() {
+			around.upstreamAnswers = true
+		}
 	}
 }
 
@@ -316,6 +365,8 @@ func (e *Election) hearSelf(s *seat, a Answer) []routing.Injection {
 		return nil
 	}
 	if says := s.hostOf(a.Owner); says == e.host || !says.IsZero() && (a.Owner != s.local || s.owner == e.host) {
+		held := e.now - s.changedAt
+		s.ousted = s.owner == e.host && s.rank(e.host) < s.rank(says) && s.changedAt != 0 && patience < held && held <= contest
 		s.owner = says
 	} else if s.owner == e.host {
 		e.vacate(s)
@@ -325,7 +376,7 @@ func (e *Election) hearSelf(s *seat, a Answer) []routing.Injection {
 	if rivalled || s.owner != e.host {
 		s.rivalAt = 0
 	}
-	cutOff := len(s.Hosts) > 1 && around.upstreamAnswers && around.outside+patience < e.now
+	cutOff := !s.isAlone() && around.upstreamAnswers && around.outside+patience < e.now
 	c := e.contacts[peer{s.Outside, s.owner}]
 	switch {
 	case cutOff && s.owner == e.host: // So that it does not answer beside its successor when the cut ends.
