@@ -76,15 +76,13 @@ tasks:
     vars:
       # Emulation is slow, so only those isolation tests run that depend on the datapath's conntrack and devices.
       ISOLATION: Fragments|AReusedAddress|ADeviceThatTakes/after_a_start|OneApply/a_port_leaves_a_group_that_gains
-      ROUTING: TestRouter$/it_joins|TestOutside/masquerades|TestOutside/works_from
     cmds:
       - scripts/install-packages kernel
       - go test -c -trimpath -tags kernel -o bin/kernel.test ./test/kernel
-      - go test -c -trimpath -o bin/ ./test/isolation ./test/routing
+      - go test -c -trimpath -o bin/isolation.test ./test/isolation
       - >-
         scripts/kernel-vm sh -c 'modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre &&
-        bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@" &&
-        bin/routing.test -test.v -test.parallel 1 -test.run "{{.ROUTING}}" "$@"' - {{.CLI_ARGS}}
+        bin/kernel.test -test.v "$@" && bin/isolation.test -test.v -test.run "{{.ISOLATION}}" "$@"' - {{.CLI_ARGS}}
 
   test:qemu:
     desc: Migrate a real QEMU guest between hosts under traffic
@@ -123,7 +121,7 @@ tasks:
       - go test -count=1 -v -timeout 2h -tags soak ./test/soak {{.CLI_ARGS}}
 
   bench:
-    desc: Measure beside OVN and Neutron's agent into dist/bench, in about 35 minutes (./task bench -- -h)
+    desc: Measure beside OVN and Neutron's agent into dist/bench, in about 40 minutes (./task bench -- -h)
     interactive: true
     env: {CGO_ENABLED: "0"}
     vars:

@@ -217,6 +217,8 @@ func TestKernelDatapath(t *testing.T) {
 		h1.WaitInstalled(c.VM("slow"), false)
 	})
 
+	t.Run("a router routes, masquerades and has floating IPs", func(t *testing.T) { testRouting(t, c) })
+
 	t.Run("a connection outlives ovs-vswitchd with NATS away", func(t *testing.T) {
 		conn := labtest.Get(client.Connect(lab.TCP(server, 80)))(t)
 		labtest.Must(t, conn.Echo(lab.Patience))
