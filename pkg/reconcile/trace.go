@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/drive"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/trace"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -40,7 +41,7 @@ func (a *Agent) surroundings(sender *drive.PortState, to netip.Addr) (trace.Host
 	h := trace.Host{
 		RunDir: a.cfg.RunDir, IntegrationBridge: brInt, Sender: a.traced(sender),
 		Network: p.Network, Segment: p.Segment.Segment, Listed: p.Segment.Type == transport.Local,
-		Bridges: map[string]trace.Bridge{}, Groups: a.features.Firewall.Groups(),
+		Bridges: map[string]trace.Bridge{}, Groups: a.features.Firewall.Groups(), Segments: map[pipeline.VLAN]transport.Segment{},
 	}
 	switch bridge := a.host.Devices.Peek()[sender.Device].Bridge; {
 	case a.driver.BridgeStatus(brInt).State == drive.Held:
@@ -55,6 +56,13 @@ func (a *Agent) surroundings(sender *drive.PortState, to netip.Addr) (trace.Host
 	for id, other := range a.driver.Ports() {
 		if record := a.host.Prepared.Peek(id).Record; record.ID != "" && record.Network == p.Record.Network {
 			h.Ports = append(h.Ports, a.traced(other))
+		} else if record.ID != "" {
+			h.Beyond = append(h.Beyond, a.traced(other))
+		}
+	}
+	for _, s := range a.host.Segments.All() {
+		if s.VLAN != 0 {
+			h.Segments[s.VLAN] = s.Segment
 		}
 	}
 	if w := a.host.Scopes.Peek()[wish.EndpointsScope(p.Record.Network)]; w != nil && w.Known {
