@@ -35,7 +35,8 @@ type Routers struct {
 	announced *events.Bus[outside.Address, outside.Announcement]
 	// news is signalled for seats and announced, and reconnected for each new connection to br-int.
 	news, reconnected chan struct{}
-	punted, heard     chan flows.PacketIn
+	// neighbours has the answers to ARP, apart from heard so that tenants' cannot push out those to probes.
+	punted, heard, neighbours chan flows.PacketIn
 }
 
 func offer[T any](queue chan<- T, value T) {
@@ -48,13 +49,13 @@ func offer[T any](queue chan<- T, value T) {
 // Start implements drive.Service.
 func (s *Routers) Start(d *drive.Driver) func(context.Context) {
 	s.driver, s.news, s.reconnected = d, make(chan struct{}, 1), make(chan struct{}, 1)
-	s.punted, s.heard = make(chan flows.PacketIn, 1024), make(chan flows.PacketIn, 1024)
+	s.punted, s.heard, s.neighbours = make(chan flows.PacketIn, 1024), make(chan flows.PacketIn, 1024), make(chan flows.PacketIn, 1024)
 	s.addresses = events.NewBus[pipeline.Key, router.Addresses](make(chan struct{}, 1))
 	s.seats, s.announced = events.NewBus[pipeline.Key, outside.Seat](s.news), events.NewBus[outside.Address, outside.Announcement](s.news)
 	d.Listen(routing.Punt, func(p flows.PacketIn) { offer(s.punted, p) })
 	d.Listen(routing.PuntShared, func(p flows.PacketIn) {
 		if offer(s.punted, p); routing.StateOf(p.Value).Reason == routing.Resolved {
-			offer(s.heard, p)
+			offer(s.neighbours, p)
 		}
 	})
 	d.Listen(outside.Heard, func(p flows.PacketIn) { offer(s.heard, p) })
@@ -115,9 +116,14 @@ func (s *Routers) elect(ctx context.Context) {
 			})
 		case p := <-s.heard:
 			s.hear(election, p)
+		case p := <-s.neighbours:
+			s.hear(election, p)
 		case <-timer.C:
-			for timer.fired(); len(s.heard) > 0; { // What has arrived was not missed.
-				s.hear(election, <-s.heard)
+			timer.fired()
+			for _, queue := range []chan flows.PacketIn{s.heard, s.neighbours} { // What has arrived was not missed.
+				for range len(queue) {
+					s.hear(election, <-queue)
+				}
 			}
 			s.outlet.inject(election.Tick())
 		}

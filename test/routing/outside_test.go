@@ -164,6 +164,14 @@ ports:
 			wantSeenAs(t, world, vm, pingOf(ip), upstream)
 		}
 	})
+	t.Run("the outside cannot pose as an address of the inside", func(t *testing.T) {
+		heard := labtest.Listen(t, inner, "posing")
+		for from, to := range map[string]string{"10.2.0.9:99": "203.0.113.21:9", "[fd00:1::9]:99": "[fd00:1::3]:9"} {
+			labtest.Must(t, world.Send(lab.UDPFrame(world.MAC, gatewayMAC(), netip.MustParseAddrPort(from), netip.MustParseAddrPort(to), []byte("posing"))))
+		}
+		labtest.WantReach(t, inner, far)
+		labtest.WantSilence(t, "a packet got in under an address that groups trust", heard)
+	})
 	t.Run("it works from everywhere", func(t *testing.T) {
 		for vm, ip := range floating {
 			labtest.Must(t, vm.Serve(lab.ProtocolTCP, netip.AddrPortFrom(vm.IPv4(), 80)))

@@ -100,6 +100,16 @@ ports:
 			c.Host("h2").WaitInstalled(pod, false)
 		}
 	})
+	t.Run("an IPv6 address does not stand for the IPv4 one with its bits", func(t *testing.T) {
+		c.Apply(`ports: [{id: six, network: back, host: h1, security_groups: [open], allowed_address_pairs: [{ip: "::/0"}]}]`)
+		six, router := c.UpVM("six"), routing.RouterMAC(pipeline.RouterKey("main"))
+		labtest.Must(t, six.Send(inet.Advertisement(inet.Packet{SrcMAC: six.MAC, DstMAC: router, Src: addr("::10.2.0.77"), Dst: addr("fd00:2::1")})))
+		labtest.WantReach(t, six, lab.Ping(web))
+		heard := labtest.Listen(t, six, "not yours")
+		labtest.Must(t, web.Send(lab.UDPFrame(web.MAC, router, netip.AddrPortFrom(web.IPv4(), 9), netip.MustParseAddrPort("10.2.0.77:9"), []byte("not yours"))))
+		labtest.WantReach(t, web, lab.Ping(six))
+		labtest.WantSilence(t, "a port got an address that it may not have", heard)
+	})
 	t.Run("it routes without its agents", func(t *testing.T) {
 		streams := map[string]*lab.Stream{
 			"over a tunnel": stream(t, web, lab.UDP(db, 6000)), "IPv6": stream(t, db, lab.UDP(web, 6000).V6()), "over the wire": stream(t, web, lab.UDP(legacy, 6000)),

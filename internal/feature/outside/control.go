@@ -56,7 +56,7 @@ func controlFlows(host transport.MAC) []flows.Flow {
 		routing.Sort.Each(pipeline.Normal, []match.Packet{probe.And(match.ToMAC(host)), probe.And(match.ToMAC(inet.Broadcast()))}, fromOthers,
 			fillInAnswer(), flows.Move(flows.EthSrc, flows.EthDst), flows.LoadBytes(flows.EthSrc, host[:]),
 			flows.ComeFrom(flows.Controller), pipeline.Leaving.Run()),
-		routing.Sort.Each(pipeline.Normal, []match.Packet{control(opAnswer).And(match.ToMAC(host))}, fromOthers, tellAgent()),
+		routing.Sort.Each(pipeline.Normal, []match.Packet{control(opAnswer).And(match.ToMAC(host), routing.FromOurs())}, fromOthers, tellAgent()),
 		routing.Sort.Each(pipeline.Low+1, []match.Packet{routing.Control()}, pipeline.Always()))
 }
 

@@ -385,6 +385,8 @@ func (e *Election) hearSelf(s *seat, a Answer) []routing.Injection {
 		return []routing.Injection{teach(s, 0)}
 	case cutOff:
 		s.takeAt = max(s.takeAt, e.now+turn)
+	case s.owner == e.host && s.isAlone() && s.changedAt == 0: // What the switch has learned holds when a second host joins.
+		return e.take(s)
 	case s.owner == e.host && rivalled, s.owner.IsZero() && e.now >= s.takeAt,
 		c != nil && s.rank(e.host) < s.rank(s.owner) && c.steadySince+settling <= e.now:
 		return e.take(s)

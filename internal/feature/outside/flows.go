@@ -101,6 +101,13 @@ func wireFlows(w wire, host transport.MAC) []flows.Flow {
 // routeFlows returns a router's routes to the outside, which every host has.
 func routeFlows(r wish.Router) []flows.Flow {
 	all := []flows.Flow{routing.Leave.Flow(pipeline.Low, routing.Is(r.Key), pipeline.FromUplink.Off()).Do(routing.ToGateway(r.Key))}
+	// Groups trust the addresses of the inside, and another router on the external network may have the same ones.
+	for _, l := range r.Links {
+		for _, s := range l.Subnets {
+			f := match.FamilyOf(s.CIDR.Addr())
+			all = append(all, routing.Input.Flow(pipeline.Highest+4, routing.Is(r.Key), routing.FromOutside.On(), f.Is(), flows.InPrefix(f.Src, s.CIDR)))
+		}
+	}
 	fits := routing.CheckSize(routing.MTUOf(r.Outside.Network), r.WidestMTU)
 	add := func(to netip.Prefix, hop netip.Addr, rank uint16) {
 		all = append(all, routing.Route(r.Key, to, rank).Do(routing.Via(match.FamilyOf(to.Addr()), hop, 0, fits)...))

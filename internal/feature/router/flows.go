@@ -42,7 +42,7 @@ func fixedFlows(host transport.MAC) []flows.Flow {
 
 // unroutable returns the packets whose addresses mean something on one link only, or nothing.
 func unroutable() (all []match.Packet) {
-	for _, text := range []string{"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "::/127", "fe80::/10", "ff00::/8"} {
+	for _, text := range []string{"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "::/96", "fe80::/10", "ff00::/8"} {
 		p := netip.MustParsePrefix(text)
 		f := match.FamilyOf(p.Addr())
 		all = append(all, match.Packet{f.Is(), flows.InPrefix(f.Src, p)}, match.Packet{f.Is(), flows.InPrefix(f.Dst, p)})

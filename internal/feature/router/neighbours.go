@@ -43,7 +43,9 @@ func neighbourFlows(userspace bool) []flows.Flow {
 	v4, v6 := match.IPv4(), match.IPv6()
 	solicitation, advertisement := match.ICMPv6(match.NeighbourSolicit), match.ICMPv6(match.NeighbourAdvert)
 	claimedMAC, tell := flows.Move(flows.ARPSHA, flows.EthSrc), flows.Clone(routing.Resolved.Punt())
+	likeIPv4 := flows.InPrefix(flows.NDTarget, netip.MustParsePrefix("::/96")) // The registers could not tell it from one.
 	all := []flows.Flow{
+		routing.Sort.Flow(pipeline.Highest, advertisement.And(likeIPv4)...).Do(routing.PassOn()),
 		routing.Sort.Flow(pipeline.High, match.ARP(match.ARPReply).And(routing.ToOurs())...).Do(hear(v4, flows.ARPSPA, true, claimedMAC), tell, routing.PassOn()),
 		routing.Sort.Flow(pipeline.High, advertisement.And(routing.ToOurs())...).Do(hear(v6, flows.NDTarget, true, flows.Action{}), tell, routing.PassOn()),
 		routing.Sort.Flow(pipeline.Normal, advertisement...).Do(hear(v6, flows.NDTarget, false, flows.Action{}), routing.PassOn()),

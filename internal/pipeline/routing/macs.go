@@ -21,6 +21,9 @@ func macOf(key pipeline.Key) (mac transport.MAC) {
 // ToOurs matches the frames for any of these MACs.
 func ToOurs() flows.Match { return flows.Masked(flows.EthDst, macPrefix<<40, 0xff<<40) }
 
+// FromOurs matches the frames from any of them.
+func FromOurs() flows.Match { return flows.Masked(flows.EthSrc, macPrefix<<40, 0xff<<40) }
+
 // RouterMAC is the MAC at which guests know a router. It is the same on every host, and no frame for it leaves one.
 func RouterMAC(router pipeline.Key) transport.MAC { return macOf(router) }
 
