@@ -96,7 +96,7 @@ func (d *Driver) Synced() <-chan struct{} { return d.synced }
 // Wake returns the channel on which a service's events.Bus signals, so that the loop takes a turn.
 func (d *Driver) Wake() chan<- struct{} { return d.wake }
 
-// Listen, from a service's Start, has every frame that a table sends to the agent given to fn. That must not wait.
+// Listen gives fn, which must not wait, every frame that a table sends to the agent. A service calls it from its Start.
 func (d *Driver) Listen(t pipeline.Table, fn func(flows.PacketIn)) { d.dispatcher.listeners[t] = fn }
 
 // WhenWritten calls fn on the loop's goroutine once the switch has all flows that are wanted now.

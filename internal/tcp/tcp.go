@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/inet"
@@ -18,8 +19,10 @@ import (
 // The limits of one guest and of one connection.
 const (
 	MaxConnections = 32
-	// MaxReceived is how much may arrive that the caller has not consumed, and MaxUnsent how much may wait to be sent.
-	MaxReceived, MaxUnsent = 16 << 10, 256 << 10
+	// MaxReceived is how much may arrive that the caller has not consumed.
+	MaxReceived = 16 << 10
+	// MaxUnsent is how much may wait to be sent.
+	MaxUnsent = 256 << 10
 	// Lifetime is how long a connection lasts without progress. Then it is reset.
 	Lifetime = 10 * time.Second
 
@@ -72,7 +75,7 @@ func (s segment) frame(route inet.Packet) []byte {
 		b = be.AppendUint16(append(b, optionMSS, 4), s.mss)
 		b[12] += 1 << 4
 	}
-	route.Payload = append(b, s.data...)
+	route.Payload = slices.Concat(b, s.data)
 	return route.Frame()
 }
 

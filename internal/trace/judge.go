@@ -203,11 +203,12 @@ func whereTo(r *Result, f frame) string {
 		ways = append(ways, fmt.Sprintf("leaves the host by %d tunnels", n))
 	}
 	text := "it " + strings.Join(ways, " and ")
-	if f.sought.IsValid() {
+	switch {
+	case f.sought.IsValid():
 		text += fmt.Sprintf("; this host cannot tell whether anything there has %s", f.sought)
-	} else if f.toGateway {
+	case f.toGateway:
 		text += "; the router's gateway host takes it from there"
-	} else if len(r.Exits) > 0 {
+	case len(r.Exits) > 0:
 		text += "; the receiver's ingress rules are applied on its own host"
 	}
 	return text

@@ -183,7 +183,11 @@ func Route(router pipeline.Key, to netip.Prefix, rank uint16, also ...flows.Matc
 }
 
 // The ranks of routes.
-const DefaultRank, StaticRank, ConnectedRank = 0, 1, 2
+const (
+	DefaultRank = iota
+	StaticRank
+	ConnectedRank
+)
 
 // Via returns the actions of a route. An invalid hop is the packet's destination, and VLAN zero the outside.
 func Via(f match.Family, hop netip.Addr, vlan pipeline.VLAN, checkSize flows.Action) []flows.Action {
