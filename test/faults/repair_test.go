@@ -131,12 +131,16 @@ func TestLostAndStalledSwitchConnectionsHeal(t *testing.T) {
 	// A userspace datapath forwards nothing while ovs-vswitchd has lost its database, so the traffic starts afterwards.
 	s.step("ovsdb-server killed", func() {
 		noticed, before := expectLog(t, s.h1, lostDB, 1), s.wiring()
+		logged := len(s.h1.Agent.Log())
 		s.h1.OVSDB().Kill()
 		noticed()
 		s.waitHealth("degraded")
 		s.must(s.h1.StartOVSDB())
 		s.wantWiring(before)
 		swap()()
+		if log := s.h1.Agent.Log(); strings.Contains(log[logged:], `"port":"a"`) {
+			t.Errorf("a port has felt the restart:\n%s", log[logged:])
+		}
 	})
 	traffic := s.startTraffic()
 	s.step("ovsdb-server stopped", func() {

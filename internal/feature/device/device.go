@@ -62,6 +62,8 @@ type history struct {
 	plugged int
 	// heard is the last opening that the switch was found to hear.
 	heard Opening
+	// seen is the opening that OVSDB last showed for that row.
+	seen Opening
 	// problem says why the device may not carry frames.
 	problem string
 }
@@ -88,6 +90,11 @@ func (f *Feature) reconcile(v *wish.View, name string, last history) history {
 	if h.row != last.row || h.port != last.port {
 		h.plugged = stored.ReadDevice(d.ExternalIDs[stored.DeviceKey], f.options.Boot, h.port)
 	}
+	// ovsdb-server forgets every ifindex when it restarts, while the switch keeps its devices open.
+	if d.Index == 0 && h.row == last.row && d.Number == last.seen.Number && d.Arrival == last.seen.Arrival {
+		d.Index = last.seen.Index
+	}
+	h.seen = Opening{d.Index, d.Number, d.Arrival}
 	switch {
 	case d.Number == 0:
 	// A userspace datapath keeps the port of a device that is gone. Dummy devices have no ifindex either, but a MAC.
