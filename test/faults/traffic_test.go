@@ -37,6 +37,13 @@ func (s *scene) stream(from, to *lab.VM) *lab.Stream {
 func (s *scene) startTraffic(hearers ...*lab.VM) *traffic {
 	t := s.t
 	t.Helper()
+	// A userspace datapath forgets its tunnel peers' MACs whenever a device is added, and drops the packet that asks again.
+	for _, h := range s.Hosts {
+		for range 2 { // The second answer comes from a later pass of its main loop than the news of the device.
+			labtest.Get(h.Appctl("version"))(t)
+		}
+	}
+	s.wantForwarding()
 	tr := &traffic{
 		s: s,
 		allowed: map[string]*lab.Stream{
