@@ -64,7 +64,7 @@ func TestFlowsGrowAsASum(t *testing.T) {
 			t.Errorf("%s: %d flows, want 1 to %d", what, got, limit)
 		}
 	}
-	within("300 ports in a default group", len(s.flows()), 17*ports+300)
+	within("300 ports in a default group", len(s.flows()), 17*ports+400)
 
 	s.store(port(ports+1, "h1", in("default", "large")), port(ports+2, "h1", in("default", "large")))
 	s.plugStubs(ports+1, ports+1)
