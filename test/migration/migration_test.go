@@ -135,9 +135,7 @@ func TestAbandonedMoveChangesNothing(t *testing.T) {
 			all = slices.DeleteFunc(all, func(flow string) bool { return strings.Contains(flow, " hard_timeout=2,") })
 			return append(all, s.Hosts[0].CLI("get", "ports"))
 		}
-		// The userspace datapath can lose a tunnelled packet at any plug, with or without an agent.
 		twin := s.plugTwin()
-		s.wantAnsweredBy(s.guest)
 		wantAllArrived := s.startStreams(s.guest)
 		before := state()
 		s.Hosts[0].CLI("move", guestPort, "h2")

@@ -28,6 +28,9 @@ type client struct {
 // and then requires that no more than so long was lost.
 func startPings(t *testing.T, clients []*client) (wantLoss func(limit time.Duration)) {
 	t.Helper()
+	for _, cl := range clients { // For the reason that startStreams gives.
+		labtest.WantReach(t, cl.VM, lab.Ping(nil).At(cl.guest.Addrs[0].Addr()))
+	}
 	stop := make(chan struct{})
 	var running sync.WaitGroup
 	end := sync.OnceFunc(func() { close(stop); running.Wait() })

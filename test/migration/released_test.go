@@ -24,8 +24,10 @@ func TestReleasedHostKeepsTheGuestAndFollowsACompletedMove(t *testing.T) {
 		h.StartAgent()
 	}
 	s, h1 := newScene(t, c, tunnel), c.Hosts[0]
+	twin := s.plugTwin()
 	wantAllArrived := s.startStreams(s.guest)
-	twin := s.begin()
+	s.Host("h2").CLI("move", guestPort, "h2")
+	s.Host("h2").WaitInstalled(twin, true)
 	wantAllArrived()
 	if log := c.Host("h3").Agent.Log(); strings.Contains(log, "undecodable") {
 		t.Errorf("the released agent cannot read the move:\n%s", log)

@@ -122,7 +122,9 @@ func (s *scene) wantAnsweredBy(vm *lab.VM) {
 }
 
 // startStreams sends from each client to vm. The function that it returns requires that all has arrived, once.
+// Devices must be plugged before: a userspace datapath then forgets its tunnel peers' MACs, and drops the packet that asks again.
 func (s *scene) startStreams(vm *lab.VM) (wantAllArrived func()) {
+	s.wantAnsweredBy(vm)
 	var streams []*lab.Stream
 	for i, client := range s.clients {
 		streams = append(streams, labtest.Get(client.Stream(lab.UDP(vm, uint16(allowedPort+1+i)), labtest.Pace))(s.t))

@@ -111,6 +111,7 @@ ports:
 		labtest.WantSilence(t, "a port got an address that it may not have", heard)
 	})
 	t.Run("it routes without its agents", func(t *testing.T) {
+		wantTalk(t, web, db) // After a plug, a userspace datapath drops the first packet for each tunnel peer.
 		streams := map[string]*lab.Stream{
 			"over a tunnel": stream(t, web, lab.UDP(db, 6000)), "IPv6": stream(t, db, lab.UDP(web, 6000).V6()), "over the wire": stream(t, web, lab.UDP(legacy, 6000)),
 		}
