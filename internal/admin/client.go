@@ -15,11 +15,15 @@ import (
 	"time"
 
 	"github.com/ovsagentd/ovsagentd/internal/admin/unixpath"
+	"github.com/ovsagentd/ovsagentd/internal/ask"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 )
 
 // ErrNotRunning says that no daemon listens on the status socket.
 var ErrNotRunning = errors.New("ovsagentd is not running")
+
+// AskStatus is Client.Status for another machine.
+const AskStatus ask.Question[struct{}, Status] = "status"
 
 // clientTimeout leaves the daemon time to say that it has no answer.
 const clientTimeout = answerTimeout + 5*time.Second

@@ -29,6 +29,8 @@ type controlPlane struct {
 	// inForce is called when changes have reached the switch. It returns at once.
 	inForce func()
 	close   func()
+	// conn is the agent's connection to NATS, and nil under Neutron.
+	conn *nats.Conn
 }
 
 func openControlPlane(ctx context.Context, cfg *config.Config, o Options) (plane controlPlane, err error) {
@@ -77,7 +79,7 @@ func openNATS(cfg *config.Config, o Options, connect func(natsembed.Options) (*n
 		conn.Close()
 		return controlPlane{}, err
 	}
-	return controlPlane{Transport: t, run: t.Run, inForce: func() {}, close: conn.Close, health: func() admin.ControlPlane {
+	return controlPlane{Transport: t, run: t.Run, inForce: func() {}, close: conn.Close, conn: conn, health: func() admin.ControlPlane {
 		h := t.Health()
 		return admin.ControlPlane{
 			Connected: h.Connected, Fresh: h.Fresh, Since: h.Since, Reason: h.Reason, Undecodable: uint64(max(h.Undecodable, 0)),
@@ -102,7 +104,7 @@ func openEmbedded(cfg *config.Config, o Options) (controlPlane, error) {
 	}
 	runAPI := func(ctx context.Context) error { return serveAPI(ctx, cfg, o, server.Connect, nil) }
 	return controlPlane{
-		Transport: client.Transport, run: together(client.run, server.Run, runAPI), inForce: server.Checkpoint,
+		Transport: client.Transport, run: together(client.run, server.Run, runAPI), inForce: server.Checkpoint, conn: client.conn,
 		health: func() admin.ControlPlane {
 			h := client.health()
 			if problem := server.Problem(); problem != "" && !h.Fresh {
@@ -130,7 +132,7 @@ func withSavedState(plane controlPlane, cfg *config.Config, o Options) controlPl
 		},
 	})
 	return controlPlane{
-		Transport: saved, run: together(plane.run, saved.Run), inForce: plane.inForce,
+		Transport: saved, run: together(plane.run, saved.Run), inForce: plane.inForce, conn: plane.conn,
 		health: func() admin.ControlPlane {
 			h := plane.health()
 			if freshAt, inUse := saved.InUse(); inUse {

@@ -93,6 +93,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	})
 	status := statusOf(cfg, o, agent, plane)
 	g.Go(func() error { return admin.Serve(running, socket, admin.Handler(agent, status), o.Log) })
+	if plane.conn != nil {
+		g.Go(func() error { return questions(status).Run(running, plane.conn, cfg.Host) })
+	}
 	if scrapes != nil {
 		g.Go(func() error {
 			return admin.Serve(running, scrapes, histograms.Handler(status, cfg.Metrics.PProf), o.Log)
