@@ -41,7 +41,7 @@ linters:
             - github.com/ovsagentd/ovsagentd/internal/small
             - github.com/ovsagentd/ovsagentd/pkg/events
           deny:
-            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/contributing/architecture.md}
         pipeline:
           files: ["**/internal/pipeline/**", "**/internal/stored/*.go", "!$test"]
           list-mode: lax
@@ -52,7 +52,7 @@ linters:
             - github.com/ovsagentd/ovsagentd/pkg/monitor
             - github.com/ovsagentd/ovsagentd/pkg/transport$
           deny:
-            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/contributing/architecture.md}
         wish:
           files: ["**/internal/wish/*.go", "!$test"]
           list-mode: lax
@@ -66,7 +66,7 @@ linters:
             - github.com/ovsagentd/ovsagentd/pkg/monitor
             - github.com/ovsagentd/ovsagentd/pkg/transport$
           deny:
-            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/architecture.md}
+            - {pkg: github.com/ovsagentd/ovsagentd, desc: imports point down; see docs/contributing/architecture.md}
         features:
           files: ["**/internal/feature/*/*.go", "!$test"]
           list-mode: lax
@@ -93,7 +93,7 @@ linters:
           files: ["**/internal/drive/*.go", "!$test"]
           deny:
             - {pkg: github.com/ovsagentd/ovsagentd/internal/feature, desc: the driver knows no feature}
-            - {pkg: github.com/ovsagentd/ovsagentd/pkg/reconcile, desc: imports point down; see docs/architecture.md}
+            - {pkg: github.com/ovsagentd/ovsagentd/pkg/reconcile, desc: imports point down; see docs/contributing/architecture.md}
     gosec:
       excludes:
         - G104 # errcheck reports unchecked errors.

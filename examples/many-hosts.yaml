@@ -1,6 +1,6 @@
 # Several hosts that share a NATS cluster with JetStream. Every host gets this file, and its own two values:
 #   ovsagentd --config-file examples/many-hosts.yaml --host h2 --set ovs.local_ip=192.0.2.12
-# docs/configuration.md describes each option, and docs/guides/multi-host.md sets up such a cloud.
+# docs/reference/configuration.md describes each option, and docs/guides/multi-host.md sets up such a cloud.
 
 host: h1 # without this line, the machine's host name
 transport_url: nats://192.0.2.1:4222,nats://192.0.2.2:4222,nats://192.0.2.3:4222

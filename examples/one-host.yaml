@@ -2,7 +2,7 @@
 # Give the same file to the daemon and to the other commands:
 #   ovsagentd --config-file examples/one-host.yaml
 #   ovsagentd --config-file examples/one-host.yaml get
-# docs/configuration.md describes each option.
+# docs/reference/configuration.md describes each option.
 
 host: h1
 transport_url: embedded

@@ -1,5 +1,5 @@
 # Every kind of resource. Store them with: ovsagentd apply -f examples/resources.yaml
-# docs/resources.md describes each field.
+# docs/reference/resources.md describes each field.
 
 networks:
   - id: blue

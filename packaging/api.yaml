@@ -1,5 +1,6 @@
 # The configuration that ovsagentd-api.service reads. It is apart from the agent's, because the API needs a NATS user that
-# may write every resource, and an agent should not have one. /usr/share/doc/ovsagentd/api.md describes the service.
+# may write every resource, and an agent should not have one. /usr/share/doc/ovsagentd/reference/api.md describes the
+# service.
 
 transport_url: nats://127.0.0.1:4222
 

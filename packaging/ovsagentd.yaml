@@ -3,7 +3,8 @@
 # Check a change:  ovsagentd check
 # Apply it:        systemctl restart ovsagentd
 #
-# A line that starts with # and no space is an example setting. /usr/share/doc/ovsagentd/configuration.md lists them all.
+# A line that starts with # and no space is an example setting.
+# /usr/share/doc/ovsagentd/reference/configuration.md lists them all.
 
 # The control plane: embedded, nats://HOST:4222, or rabbit://USER:PASSWORD@HOST:5672/ for Neutron.
 transport_url: embedded

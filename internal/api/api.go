@@ -1,6 +1,6 @@
 // Package api is the cloud's request interface: its messages, the NATS service that answers them, and a client of that
-// service. The commands make the same requests, so they work with or without access to the store. docs/api.md is the
-// reference.
+// service. The commands make the same requests, so they work with or without access to the store. docs/reference/api.md
+// is the reference.
 package api
 
 import (

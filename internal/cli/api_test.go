@@ -9,11 +9,11 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// restrictedRig starts a server with the users of docs/api.md. It returns the rigs of the user that may do everything, and
-// of the one that may only call the API.
+// restrictedRig starts a server with the users of docs/reference/api.md. It returns the rigs of the user that may do
+// everything, and of the one that may only call the API.
 func restrictedRig(t *testing.T) (control, client *cloudRig) {
 	t.Helper()
-	manual, err := os.ReadFile("../../docs/api.md")
+	manual, err := os.ReadFile("../../docs/reference/api.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,10 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-var update = flag.Bool("update", false, "rewrite the option tables of docs/configuration.md")
+var update = flag.Bool("update", false, "rewrite the option tables of docs/reference/configuration.md")
 
 func TestDocumentation(t *testing.T) {
-	const page, marker = "../../docs/configuration.md", "-update -->\n"
+	const page, marker = "../../docs/reference/configuration.md", "-update -->\n"
 	got, err := os.ReadFile(page)
 	if err != nil {
 		t.Fatal(err)

@@ -21,7 +21,7 @@ func TestFlowsOfAnEmptyHost(t *testing.T) {
 }
 
 func TestTheDocumentedTablesAreTheDeclaredOnes(t *testing.T) {
-	const path = "../../docs/flows.md"
+	const path = "../../docs/contributing/flows.md"
 	page, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)

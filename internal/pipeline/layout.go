@@ -22,7 +22,7 @@ const (
 type Declaration struct {
 	Table Table
 	Name  string
-	// Does says, for docs/flows.md, what arrives and what the table does with it.
+	// Does says, for docs/contributing/flows.md, what arrives and what the table does with it.
 	Does    string
 	Default Default
 	// Next lists the tables that its flows lead to, apart from what follows in a hook.

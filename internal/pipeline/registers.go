@@ -38,7 +38,7 @@ const (
 	RegRouter = flows.Metadata
 )
 
-// Register describes one register, for docs/flows.md.
+// Register describes one register, for docs/contributing/flows.md.
 type Register struct{ Name, Holds string }
 
 // The names by which the switch shows RegPort, RegSet and RegGroup.

@@ -17,7 +17,7 @@ type Table uint8
 const Entry Table = 0
 
 // The tables of br-int that more than one feature knows. Frames are untagged from Classify to the output, and their
-// segment is in RegVLAN. docs/flows.md describes all tables.
+// segment is in RegVLAN. docs/contributing/flows.md describes all tables.
 const (
 	Classify       Table = 100
 	Source         Table = 101

@@ -1,5 +1,5 @@
-// Package faults_test breaks the agent, the switch and NATS under real traffic, and checks what docs/failures.md
-// promises. It logs how long each recovery took, and asserts no duration.
+// Package faults_test breaks the agent, the switch and NATS under real traffic, and checks what
+// docs/reference/failures.md promises. It logs how long each recovery took, and asserts no duration.
 package faults_test
 
 import (

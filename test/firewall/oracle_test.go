@@ -25,7 +25,8 @@ func (p packet) String() string {
 		p.src, p.from.mac, p.from.addr, p.dst, p.to.mac, p.to.addr, p.protocol, p.to.port, p.kind, p.code)
 }
 
-// oracle says what resources mean, as docs/firewall.md does. It shares no code with the agent. Port n is Ports[n-1].
+// oracle says what resources mean, as docs/reference/firewall.md does. It shares no code with the agent. Port n is
+// Ports[n-1].
 type oracle natskv.Resources
 
 func (o oracle) delivers(p packet) bool {

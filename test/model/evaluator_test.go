@@ -11,7 +11,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// This file says what the records mean, as docs/firewall.md does. It shares no code with the agent.
+// This file says what the records mean, as docs/reference/firewall.md does. It shares no code with the agent.
 
 // datagram is an IPv4 UDP packet.
 type datagram struct {

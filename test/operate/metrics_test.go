@@ -46,10 +46,10 @@ func metricsAreComplete(t *testing.T, h *cloudtest.Host) {
 			}
 		}
 	}
-	manual := string(labtest.Get(os.ReadFile("../../docs/operations.md"))(t))
+	manual := string(labtest.Get(os.ReadFile("../../docs/reference/operations.md"))(t))
 	for _, m := range regexp.MustCompile(`# TYPE ovsagentd_(\w+)`).FindAllStringSubmatch(scrape, -1) {
 		if !strings.Contains(manual, "`"+m[1]) {
-			t.Errorf("docs/operations.md does not describe %s", m[1])
+			t.Errorf("docs/reference/operations.md does not describe %s", m[1])
 		}
 	}
 }

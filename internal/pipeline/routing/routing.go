@@ -1,5 +1,6 @@
 // Package routing is what the features router and outside have in common: their tables, registers and MACs, and the
-// ways in which a frame passes between their flows and the agent. docs/flows.md follows a packet through them.
+// ways in which a frame passes between their flows and the agent. docs/contributing/flows.md follows a packet through
+// them.
 package routing
 
 import (

@@ -19,7 +19,7 @@ import (
 
 const docs = "../../../docs/"
 
-func manual() string { return string(must(os.ReadFile(docs + "nats.md"))) }
+func manual() string { return string(must(os.ReadFile(docs + "reference/nats.md"))) }
 
 func TestDocumentedPutsBindAPort(t *testing.T) {
 	t.Parallel()
