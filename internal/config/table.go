@@ -17,7 +17,7 @@ func anyBoolean() value { return boolean(new(bool)) }
 func anyInteger() value { return count(new(int), math.MinInt) }
 func anyList() value    { return plainList(new([]string)) }
 
-// options is the option table, bound to the fields of c. docs/reference/configuration.md is generated from it.
+// options is the option table, bound to the fields of c. The manual's option tables are generated from it.
 func (c *Config) options() []option {
 	return slices.Concat(
 		inSection(sectionDefault, slices.Concat(c.generalOptions(), c.logOptions(), c.rpcOptions())...),
