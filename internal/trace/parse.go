@@ -3,10 +3,13 @@ package trace
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 )
 
 // fields holds what actions have last given each field. What is loaded into some bits of one is under the switch's own
@@ -140,10 +143,15 @@ func (p *parser) read(depth int, line string) {
 		p.set("ip_src", source)
 	case strings.HasPrefix(line, "->"), strings.HasPrefix(line, ">>"):
 		p.note(line)
-	case flow != nil && line != "drop":
+	case flow != nil && line != "drop" && !onlyWatches(line):
 		flow.actions++
 		p.act(flow, line)
 	}
+}
+
+// onlyWatches reports whether an action merely has a packet that the firewall drops counted and logged.
+func onlyWatches(action string) bool {
+	return action == fmt.Sprintf("resubmit(,%d)", pipeline.EgressDenied) || action == fmt.Sprintf("resubmit(,%d)", pipeline.IngressDenied)
 }
 
 func (p *parser) note(line string) {

@@ -31,6 +31,8 @@ func fixedFlows(o Options) []flows.Flow {
 		[]flows.Flow{
 			in.start.Flow(pipeline.High, pipeline.Filtered.Off()).Do(in.accepted.Goto()),
 			in.verdict.Flow(pipeline.Highest, flows.Masked(pipeline.RegFlags, floodAllowed, floodAllowed)).Do(pipeline.Flood.Run()),
+			// When a profile is asked about a multicast packet, the port in the register is not one of its own.
+			in.denied.Flow(pipeline.Highest, pipeline.Flooding.On()),
 		},
 		out.fixed(), in.fixed(), out.resuming(in), in.resuming(out), connectionFlows(),
 	)
@@ -87,13 +89,13 @@ func askTurnedRound(s side, f match.Family, swapPorts flows.Action) flows.Action
 func (s side) fixed() []flows.Flow {
 	answers := []match.Packet{{connection(ctReply)}, {connection(ctRelated)}}
 	all := slices.Concat(
-		s.state.Each(pipeline.High, answers, flows.Eq(flows.CTMark, markDenied)),
+		s.state.Each(pipeline.High, answers, flows.Eq(flows.CTMark, markDenied), s.denied.Run()),
 		s.state.Each(pipeline.Normal, answers, pipeline.Always(), s.accepted.Goto()),
 		[]flows.Flow{
-			s.state.Flow(pipeline.Highest, connection(ctInvalid)),
+			s.state.Flow(pipeline.Highest, connection(ctInvalid)).Do(s.denied.Run()),
 			s.members.Flow(pipeline.Highest, pipeline.Allowed.On()),
 			s.rules.Flow(pipeline.Highest, pipeline.Allowed.On()),
-			s.verdict.Flow(pipeline.High, pipeline.Allowed.On()).Do(s.accepted.Goto()),
+			s.verdict.Flow(pipeline.High, pipeline.Allowed.On()).Do(pipeline.Watch(pipeline.LogAllowed, s.direction), s.accepted.Goto()),
 		})
 	// Conntrack calls every MLD report invalid, so these are left to the rules alone.
 	reports := []match.Packet{match.ICMPv6(match.MLDReport), match.ICMPv6(match.MLDDone), match.ICMPv6(match.MLD2Report)}
@@ -114,7 +116,7 @@ func (s side) fixed() []flows.Flow {
 		all = append(all,
 			s.start.Flow(pipeline.Low+2, f.Is(), pipeline.Stateless.On()).Do(s.profile.Goto()),
 			s.start.Flow(pipeline.Low, f.Is()).Do(pipeline.BeforeTracking.Run(), pipeline.Tracked.Raise(), track),
-			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(commit(markDenied)))
+			s.verdict.Flow(pipeline.Normal, ending.And(f.Is())...).Do(s.denied.Run(), commit(markDenied)))
 	}
 	return all
 }

@@ -35,18 +35,20 @@ type side struct {
 	remoteMAC flows.Field
 	// checked is raised once the frame from conntrack is known to be the port's.
 	checked pipeline.Flag
+	// denied is run for each packet that is dropped, and runs drops.
+	denied, drops pipeline.Table
 }
 
 func sideOf(d transport.Direction) side {
 	if d == transport.Egress {
 		return side{
 			d, pipeline.Owned, pipeline.EgressState, pipeline.EgressProfile, egressMembers, egressGroups, egressRules, egressVerdict,
-			egressResume, pipeline.Accepted, flows.EthDst, pipeline.EgressChecked,
+			egressResume, pipeline.Accepted, flows.EthDst, pipeline.EgressChecked, pipeline.EgressDenied, pipeline.EgressDrops,
 		}
 	}
 	return side{
 		d, pipeline.Ingress, ingressState, pipeline.IngressProfile, ingressMembers, ingressGroups, ingressRules, ingressVerdict,
-		ingressResume, pipeline.Admitted, flows.EthSrc, pipeline.IngressChecked,
+		ingressResume, pipeline.Admitted, flows.EthSrc, pipeline.IngressChecked, pipeline.IngressDenied, pipeline.IngressDrops,
 	}
 }
 
@@ -69,19 +71,25 @@ func tables() []pipeline.Declaration {
 	}, {
 		Table: pipeline.Commit, Name: "Commit", Does: "Records a connection once every filter on this host has allowed it",
 		Default: pipeline.Return(),
+	}, {
+		Table: pipeline.LogDenied, Name: "Log denied", Does: "Sends the agent a copy, through a meter, if the port logs what is denied",
+		Default: pipeline.Return(),
+	}, {
+		Table: pipeline.LogAllowed, Name: "Log allowed", Does: "Picks out the first packet of a connection, if the port logs what is allowed",
+		Default: pipeline.Return(),
 	}})
 }
 
 func (s side) tables(name, port string, opposite side) []pipeline.Declaration {
 	type next = []pipeline.Table
 	accepted := s.accepted.Table()
-	afterVerdict := next{accepted}
+	afterVerdict, deny := next{accepted, s.denied, pipeline.LogAllowed}, pipeline.Otherwise("Dropped", s.denied.Run())
 	if s.direction == transport.Ingress {
 		afterVerdict = append(afterVerdict, pipeline.Flood)
 	}
 	return []pipeline.Declaration{{
 		Table: s.state, Name: name + " state", Does: "Drops what is not the " + port + "'s or is invalid, and passes the replies and related packets of its connections",
-		Default: pipeline.Otherwise("Judged by the rules", s.profile.Goto()), Next: next{s.state, ends, s.profile, opposite.profile, s.resume, accepted},
+		Default: pipeline.Otherwise("Judged by the rules", s.profile.Goto()), Next: next{s.state, ends, s.profile, opposite.profile, s.resume, accepted, s.denied},
 		Dropped: "connection tracking refuses it",
 	}, {
 		Table: s.profile, Name: name + " profile", Does: "Consults the " + port + "'s groups, and each address set that they name",
@@ -97,9 +105,15 @@ func (s side) tables(name, port string, opposite side) []pipeline.Declaration {
 		Table: s.rules, Name: name + " rules", Does: "Notes that a rule matches", Default: pipeline.Return(),
 	}, {
 		Table: s.verdict, Name: name + " verdict", Does: "Passes what was allowed, and ends the connections of what was not",
-		Default: pipeline.Drop(), Next: afterVerdict, Dropped: "no " + string(s.direction) + " rule allows it",
+		Default: deny, Next: afterVerdict, Dropped: "no " + string(s.direction) + " rule allows it",
 	}, {
 		Table: s.resume, Name: name + " resume", Does: "Passes a reply of an ended connection that the rules allow again",
-		Default: pipeline.Drop(), Next: next{accepted},
+		Default: deny, Next: next{accepted, s.denied},
+	}, {
+		Table: s.denied, Name: name + " denied", Does: "Sees what the " + port + "'s firewall drops",
+		Default: pipeline.Otherwise("Counted and logged", s.drops.Run(), pipeline.Watch(pipeline.LogDenied, s.direction)),
+		Next:    next{s.drops, pipeline.LogDenied},
+	}, {
+		Table: s.drops, Name: name + " drops", Does: "Counts that, for the ports whose drops are counted", Default: pipeline.Return(),
 	}}
 }
