@@ -9,16 +9,16 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// restrictedRig starts a server with the users of docs/reference/api.md. It returns the rigs of the user that may do
+// restrictedRig starts a server with the users of docs/reference/nats.md. It returns the rigs of the user that may do
 // everything, and of the one that may only call the API.
 func restrictedRig(t *testing.T) (control, client *cloudRig) {
 	t.Helper()
-	manual, err := os.ReadFile("../../docs/reference/api.md")
+	manual, err := os.ReadFile("../../docs/reference/nats.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	users := regexp.MustCompile("(?s)```conf\n(.*?)```").FindSubmatch(manual)[1]
-	options, err := server.ProcessConfigFile(saveConfig(t, t.TempDir(), "nats.conf", "CONTROL_PASSWORD: one\nCLIENT_PASSWORD: two\n"+string(users)))
+	options, err := server.ProcessConfigFile(saveConfig(t, t.TempDir(), "nats.conf", "CONTROL_PASSWORD: one\nCLIENT_PASSWORD: two\nH1_PASSWORD: three\n"+string(users)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -113,7 +113,7 @@ func (c *checker) rollback() {
 	b := c.db.Bridges.Put[c.cfg.OVS.IntegrationBridge]
 	if c.claimed() && len(b.Controllers) == 0 {
 		c.add(Note, aboutTakeover, "%s has no controller, so a start of Neutron's agent would erase its flows; the daemon "+
-			"adds one when it next starts on an empty switch, or see Rollback in neutron.md", b.Name)
+			"adds one when it next starts on an empty switch, or see \"Roll back\" in guides/replace-neutron.md", b.Name)
 	}
 }
 

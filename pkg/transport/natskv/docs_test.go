@@ -19,13 +19,13 @@ import (
 
 const docs = "../../../docs/"
 
-func manual() string { return string(must(os.ReadFile(docs + "reference/nats.md"))) }
+func manual(page string) string { return string(must(os.ReadFile(docs + "reference/" + page))) }
 
 func TestDocumentedPutsBindAPort(t *testing.T) {
 	t.Parallel()
 	c := newCloud(t)
 	c.apply(`{}`)
-	_, section, _ := strings.Cut(manual(), "These bind a port:")
+	_, section, _ := strings.Cut(manual("store.md"), "These bind a port:")
 	for _, row := range regexp.MustCompile("(?m)^\\| `(v1.*)` \\| `(.*)` \\|$").FindAllStringSubmatch(strings.Split(section, "\n\n")[1], -1) {
 		must(c.kv().PutString(t.Context(), row[1], row[2]))
 	}
@@ -44,9 +44,9 @@ func TestDocumentedPutsBindAPort(t *testing.T) {
 // restrictedCloud has the users of the manual. It also returns the URL for the host h1.
 func restrictedCloud(t *testing.T) (*cloud, string) {
 	t.Helper()
-	conf := regexp.MustCompile("(?s)```conf\n(.*?)```").FindStringSubmatch(manual())[1]
+	conf := regexp.MustCompile("(?s)```conf\n(.*?)```").FindStringSubmatch(manual("nats.md"))[1]
 	path := filepath.Join(t.TempDir(), "nats.conf")
-	check(t, os.WriteFile(path, []byte("CONTROL_PASSWORD: one\nH1_PASSWORD: two\n"+conf), 0o600))
+	check(t, os.WriteFile(path, []byte("CONTROL_PASSWORD: one\nCLIENT_PASSWORD: three\nH1_PASSWORD: two\n"+conf), 0o600))
 	n := startNode(t, must(server.ProcessConfigFile(path)))
 	return cloudAt(t, "nats://control:one@"+n.Addr().String(), 0), "nats://h1:two@" + n.Addr().String()
 }

@@ -1,7 +1,7 @@
 // Package natskv keeps a cloud's desired state and its status in two NATS JetStream key-value buckets.
 //
 // A control plane declares resources through a [Publisher]. Each host reads its share of them through a [Transport].
-// Programs in other languages use the keys and JSON of docs/reference/nats.md. The server must be NATS 2.12 or later.
+// Programs in other languages use the keys and JSON of docs/reference/store.md. The server must be NATS 2.12 or later.
 package natskv
 
 import "github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"

@@ -7,7 +7,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// The buckets, and the version of what they hold. docs/reference/nats.md describes every key.
+// The buckets, and the version of what they hold. docs/reference/store.md describes every key.
 const (
 	DesiredBucket = "ovsagentd"
 	StatusBucket  = "ovsagentd-status"
