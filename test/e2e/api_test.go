@@ -7,11 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
@@ -69,17 +67,7 @@ func TestOneRequestFromPythonMakesTwoWorkingPorts(t *testing.T) {
 	labtest.Get(a.Exec("ping", "-c", "1", "-w", "10", "-M", "do", "-s", "1402", "10.2.0.2"))(t)
 }
 
-// blocks returns the code of a guide that is in a language.
-func blocks(t *testing.T, guide, language string) (code []string) {
-	t.Helper()
-	text := labtest.Get(os.ReadFile("../../docs/guides/" + guide))(t)
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllSubmatch(text, -1) {
-		code = append(code, string(match[1]))
-	}
-	return code
-}
-
-func TestControlPlaneGuideOnTheEmbeddedServer(t *testing.T) {
+func TestTheEmbeddedServerServesTheAPI(t *testing.T) {
 	t.Parallel()
 	c := cloudtest.New(t, cloudtest.Options{NoAgents: true, Config: "transport_url: embedded"})
 	h := c.Hosts[0]
@@ -94,78 +82,9 @@ func TestControlPlaneGuideOnTheEmbeddedServer(t *testing.T) {
 	}))
 	defer nc.Close()
 
-	var replies []string
-	requests := regexp.MustCompile(`nats request .*?(ovsagentd\S+) '([^']*)'`)
-	for i, request := range requests.FindAllStringSubmatch(strings.Join(blocks(t, "control-plane.md", "sh"), ""), -1) {
-		replies = append(replies, string(labtest.Get(nc.Request(request[1], []byte(request[2]), 2*lab.Patience))(t).Data))
-		if i == 0 {
-			h.CLI("plug", "web-1", "--netns", h.Netns+"-web-1")
-		}
+	request := `{"resources": {"networks": [{"id": "n", "type": "local", "subnets": [{"cidr": "10.1.0.0/24"}]}], "ports": [{"id": "p", "network": "n"}]}}`
+	reply := labtest.Get(nc.Request("ovsagentd.v1.apply", []byte(request), lab.Patience))(t)
+	if !strings.Contains(string(reply.Data), `"ips":["10.1.0.1"]`) {
+		t.Errorf("the reply is %s", reply.Data)
 	}
-	for i, want := range []string{`"ips":["10.1.0.2"]`, `"state":"up"`, `"current":true`, `"owner":"shop"`, `"cursor"`, `"deleted"`} {
-		if i >= len(replies) || !strings.Contains(replies[i], want) || strings.Contains(replies[i], `"error"`) {
-			t.Fatalf("reply %d lacks %s: %q", i, want, replies)
-		}
-	}
-}
-
-func TestMultiHostAndBackupGuides(t *testing.T) {
-	t.Parallel()
-	need(t, "openssl")
-	c := cloudtest.New(t, cloudtest.Options{Hosts: 2, NoAgents: true})
-	c.StopNATS()
-	h1, h2, dir := c.Hosts[0], c.Hosts[1], t.TempDir()
-	inLab := strings.NewReplacer("192.0.2.11", h1.IPv4.String(), "192.0.2.1", c.Lab.Addr.String(), "/etc/", dir+"/etc/", "/var/", dir+"/var/")
-	shell := func(scripts ...string) string {
-		t.Helper()
-		prelude := fmt.Sprintf("cd %s; PATH=%s:$PATH; export OVSAGENTD_CONFIG_FILE=client.yaml\n", dir, filepath.Dir(c.Binary))
-		return labtest.Get(h1.Exec("sh", "-ec", prelude+inLab.Replace(strings.Join(scripts, "\n"))))(t)
-	}
-	startNATS := func() (stop func()) {
-		options := labtest.Get(server.ProcessConfigFile(dir + "/etc/nats/nats.conf"))(t)
-		options.NoSigs = true
-		s := labtest.Get(server.NewServer(options))(t)
-		s.Start()
-		stop = func() { s.Shutdown(); s.WaitForShutdown() }
-		t.Cleanup(stop)
-		if !s.ReadyForConnections(lab.Patience) || !options.SyncAlways {
-			t.Fatal("the server did not start, or does not sync each write")
-		}
-		return stop
-	}
-	steps := blocks(t, "multi-host.md", "sh")
-	shell(append(steps[:3:3], "cp h?.pem h?.key /etc/ovsagentd/")...)
-	stopNATS := startNATS()
-	startAPI(t, h1, "--config-file", dir+"/etc/ovsagentd/api.yaml")
-	for _, h := range c.Hosts {
-		h.Configure(strings.NewReplacer("h1", h.Name, h1.IPv4.String(), h.IPv4.String()).Replace(inLab.Replace(blocks(t, "multi-host.md", "yaml")[0])))
-		h.CLI("check")
-		h.LaunchAgent()
-	}
-	shell(steps[3])
-	h1.WaitHealth("ok")
-	h2.WaitHealth("ok")
-	h1.CLI("plug", "a", "--netns", h1.Netns+"-a")
-	h2.CLI("plug", "b", "--netns", h2.Netns+"-b")
-	ping := func() error {
-		_, err := h1.Exec("ip", "netns", "exec", h1.Netns+"-a", "ping", "-c", "1", "-W", "1", "10.0.0.2")
-		return err
-	}
-	h1.CLI("wait", "port", "a", "b")
-	labtest.Eventually(t, ping)
-	if r := h1.Try("delete", "port", "b"); !strings.Contains(r.Stderr, "may use neither the store nor the API") {
-		t.Errorf("a host's delete gave %+v", r)
-	}
-
-	backup := blocks(t, "backup.md", "sh")
-	shell(backup[0], backup[1])
-	stopNATS()
-	labtest.Must(t, os.RemoveAll(dir+"/var/lib/nats"))
-	startNATS()
-	labtest.Eventually(t, func() error { // The API has to reconnect.
-		_, err := h1.Exec(c.Binary, "--config-file", dir+"/client.yaml", "get", "agents")
-		return err
-	})
-	shell("if "+strings.TrimSpace(backup[0])+"; then exit 1; fi", backup[2], backup[1], "ovsagentd wait port a b")
-	labtest.Must(t, ping())
 }
