@@ -109,20 +109,27 @@ func (r *reading) through(section string, want ...string) {
 	if end == 0 {
 		t.Fatalf("%s has no block left under %q", r.page, section)
 	}
+	output := r.next(end)
+	for _, text := range want {
+		if !strings.Contains(output, text) {
+			t.Fatalf("%s, up to %q, does not print %q, but:\n%s", r.page, section, text, output)
+		}
+	}
+}
+
+// next runs the next n blocks, and returns what they print.
+func (r *reading) next(n int) string {
+	r.site.t.Helper()
 	var output strings.Builder
-	for _, b := range r.left[:end] {
+	for _, b := range r.left[:n] {
 		for _, s := range b.steps {
 			m := r.site.machines[cmp.Or(s.machine, r.at.name)]
 			if m == nil {
-				t.Fatalf("%s:%d: the test has no machine %s", r.page, b.line, s.machine)
+				r.site.t.Fatalf("%s:%d: the test has no machine %s", r.page, b.line, s.machine)
 			}
 			output.WriteString(m.run(s.script))
 		}
 	}
-	r.left = r.left[end:]
-	for _, text := range want {
-		if !strings.Contains(output.String(), text) {
-			t.Fatalf("%s, up to %q, does not print %q, but:\n%s", r.page, section, text, output.String())
-		}
-	}
+	r.left = r.left[n:]
+	return output.String()
 }

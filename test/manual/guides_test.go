@@ -39,9 +39,12 @@ func TestOneHostFromTheReadme(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	h := s.addHost("laptop", "192.0.2.11")
-	s.open(readme, h).through("One host", "1 received", "dropped")
+	page := s.open(readme, h)
+	page.next(1)
+	h.await("ovsagentd status", "in sync") // Commands wait for a starting agent, but not for as long as a loaded machine can take.
+	page.through("One host", "1 received", "dropped")
 
-	page := s.open(microVMs, h)
+	page = s.open(microVMs, h)
 	page.through("Start the pool")
 	h.await("grep -h 'pool is ready' ../script*.out", "the pool is ready")
 	page.through("Take a tap by name", `"device"`, "10.7.0.1")
