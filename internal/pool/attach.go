@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ovsagentd/ovsagentd/internal/api"
+	"github.com/ovsagentd/ovsagentd/internal/inet"
 	"github.com/ovsagentd/ovsagentd/internal/plug"
 	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
 	"github.com/ovsagentd/ovsagentd/internal/pool/local"
@@ -63,7 +64,7 @@ func (p *Pool) attach(ctx context.Context, req local.Attach) (_ local.Attached, 
 	defer cancel()
 	p.noteRequest()
 	defer p.noteRequest()
-	port := *req.Port
+	port, ownID := *req.Port, req.Port.ID == ""
 	port.ID, port.Host = cmp.Or(port.ID, randomName("p-", 20)), p.options.Host
 	labels := map[string]string{}
 	maps.Copy(labels, port.Labels.Map())
@@ -84,7 +85,7 @@ func (p *Pool) attach(ctx context.Context, req local.Attach) (_ local.Attached, 
 	var attached local.Attached
 	if d := p.deviceOf(port.ID); d != nil {
 		attached, err = p.repeat(ctx, req, d)
-	} else if attached, err = p.attachNew(ctx, req); err == nil {
+	} else if attached, err = p.attachNew(ctx, req, ownID); err == nil {
 		isNew = true
 	} else if _, unfinished := p.home.entry(port.ID); unfinished {
 		p.undo(ctx, port.ID)
@@ -115,7 +116,7 @@ func (p *Pool) repeat(ctx context.Context, req local.Attach, d *device) (local.A
 		}
 	}
 	if err == nil {
-		err = p.awaitOpen(ctx, d, id)
+		err = p.awaitOpen(ctx, d, port)
 	}
 	if err != nil {
 		return local.Attached{}, err
@@ -123,8 +124,9 @@ func (p *Pool) repeat(ctx context.Context, req local.Attach, d *device) (local.A
 	return handOver(d, port, nic, req.Descriptor)
 }
 
-func (p *Pool) attachNew(ctx context.Context, req local.Attach) (attached local.Attached, err error) {
-	id := req.Port.ID
+func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (attached local.Attached, err error) {
+	asked := *req.Port
+	id := asked.ID
 	d, err := p.take(ctx, id, req)
 	if err != nil {
 		return attached, err
@@ -137,17 +139,26 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach) (attached local.
 		p.putBack(id, d, warm)
 		return attached, err
 	}
+	if asked.MAC.IsZero() { // The device's row needs it before the store could choose one.
+		asked.MAC, asked.AutoIPs = inet.RandomMAC(), asked.AutoIPs || asked.IPs == nil
+	}
 
 	// The store's round trips take longest, so the rest is done beside them.
 	var (
-		work               sync.WaitGroup
-		port               natskv.Port
-		network            natskv.Listing
-		notStored, unknown error
+		work             sync.WaitGroup
+		port             newPort
+		network          natskv.Network
+		notStored, unfit error
 	)
-	work.Go(func() { port, notStored = p.store(ctx, *req.Port) })
+	work.Go(func() { port, notStored = p.store(ctx, asked) })
 	work.Go(func() {
-		network, unknown = p.options.Publisher.Get(ctx, natskv.Ref{Kind: natskv.KindNetwork, ID: req.Port.Network})
+		// An agent that has the row before the record writes all of the port's flows in one bundle, which saves the
+		// switch a pass over its ports. Until the record is stored, the id could turn out to be another port's. So this
+		// is done only for an id that is the pool's own, or that is unused while no user can reach the device.
+		early := ownID || req.Netns == "" && p.isUnused(ctx, id)
+		if network, unfit = p.fit(ctx, d, asked.Network); unfit == nil && early {
+			unfit = p.name(ctx, d, asked)
+		}
 	})
 	ns := netns.None()
 	if d.kind == veth {
@@ -156,20 +167,45 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach) (attached local.
 		}
 	}
 	work.Wait()
-	if err := cmp.Or(notStored, unknown, err); err != nil {
-		return attached, err
-	} else if len(network.Networks) == 0 {
-		return attached, fmt.Errorf("the record of network %s is unreadable", port.Network)
-	}
-	nic := plug.NICOf(port, network.Networks[0])
-	if err := p.open(ctx, d, ns, port, nic); err != nil {
+	if err := cmp.Or(notStored, unfit, err); err != nil {
 		return attached, err
 	}
-	if attached, err = handOver(d, port, nic, req.Descriptor); err != nil {
+	nic := plug.NICOf(port.Port, network)
+	// An announcement is copied to every port of the network. Machines on a physical one are not in the store.
+	announce := !port.firstUse || network.PhysicalNetwork != ""
+	if err := p.open(ctx, d, ns, port.Port, nic, announce); err != nil {
+		return attached, err
+	}
+	if attached, err = handOver(d, port.Port, nic, req.Descriptor); err != nil {
 		return attached, err
 	}
 	p.log.Debug().Str("port", id).Str("device", d.name).Msg("attached")
 	return attached, p.home.end(id)
+}
+
+func (p *Pool) isUnused(ctx context.Context, id string) bool {
+	_, err := p.options.Publisher.Get(ctx, portRef(id))
+	return errors.Is(err, natskv.ErrNotFound)
+}
+
+// fit reads a network, and makes a held device wide enough for it.
+func (p *Pool) fit(ctx context.Context, d *device, id string) (natskv.Network, error) {
+	found, err := p.options.Publisher.Get(ctx, natskv.Ref{Kind: natskv.KindNetwork, ID: id})
+	if err != nil {
+		return natskv.Network{}, err
+	} else if len(found.Networks) == 0 {
+		return natskv.Network{}, fmt.Errorf("the record of network %s is unreadable", id)
+	}
+	return found.Networks[0], p.links.raiseMTU(d, plug.NICOf(natskv.Port{}, found.Networks[0]).MTU)
+}
+
+// name tells the agent which port a held device is for, unless it has been told.
+func (p *Pool) name(ctx context.Context, d *device, port natskv.Port) error {
+	if d.exposed {
+		return nil
+	}
+	d.exposed = true
+	return p.db.open(ctx, d.name, port.ID, port.MAC, d.attachment)
 }
 
 // take returns a device that is now held for the port. If none is warm it plugs one.
@@ -233,17 +269,13 @@ func (p *Pool) furnish(d *device, isNew bool) (ns netns.NsHandle, err error) {
 }
 
 // open has the agent open a held device, and configures its macvlan meanwhile. That comes up last, so that its first
-// frames, which announce its addresses, are not lost.
-func (p *Pool) open(ctx context.Context, d *device, ns netns.NsHandle, port natskv.Port, nic plug.NIC) error {
-	if err := p.links.raiseMTU(d, nic.MTU); err != nil {
-		return err
-	}
-	d.exposed = true
+// frames are not lost.
+func (p *Pool) open(ctx context.Context, d *device, ns netns.NsHandle, port natskv.Port, nic plug.NIC, announce bool) error {
 	opened := make(chan error, 1)
 	go func() {
-		err := p.db.open(ctx, d.name, port.ID, port.MAC, d.attachment)
+		err := p.name(ctx, d, port)
 		if err == nil {
-			err = p.awaitOpen(ctx, d, port.ID)
+			err = p.awaitOpen(ctx, d, port)
 		}
 		opened <- err
 	}()
@@ -254,7 +286,7 @@ func (p *Pool) open(ctx context.Context, d *device, ns netns.NsHandle, port nats
 	err := netif.In(ns, func() error {
 		link, err := netlink.LinkByName(d.attachment.Device)
 		if err == nil {
-			err = prepareMacvlan(link, port, nic)
+			err = prepareMacvlan(link, port, nic, announce)
 		}
 		if err != nil || wait() != nil {
 			return err
@@ -268,7 +300,7 @@ func (p *Pool) open(ctx context.Context, d *device, ns netns.NsHandle, port nats
 }
 
 // awaitOpen waits until the switch has every flow of a port, or the agent says that it never will.
-func (p *Pool) awaitOpen(ctx context.Context, d *device, port string) error {
+func (p *Pool) awaitOpen(ctx context.Context, d *device, port natskv.Port) error {
 	why := "this host's agent has not opened it"
 	for ctx.Err() == nil {
 		slice, cancel := context.WithTimeout(ctx, askWhyAfter)
@@ -278,7 +310,7 @@ func (p *Pool) awaitOpen(ctx context.Context, d *device, port string) error {
 			return nil
 		}
 		slice, cancel = context.WithTimeout(ctx, askWhyAfter)
-		states, err := p.options.Publisher.PortStates(slice, port)
+		states, err := p.options.Publisher.PortStates(slice, port.ID)
 		cancel()
 		if err != nil {
 			continue
@@ -291,7 +323,7 @@ func (p *Pool) awaitOpen(ctx context.Context, d *device, port string) error {
 	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return context.Cause(ctx)
 	}
-	return failure(api.Timeout, "port %s did not open in time: %s; see 'ovsagentd status'", port, why)
+	return failure(api.Timeout, "port %s did not open in time: %s; see 'ovsagentd status'", port.ID, why)
 }
 
 func handOver(d *device, port natskv.Port, nic plug.NIC, descriptor bool) (local.Attached, error) {
@@ -323,11 +355,11 @@ func (p *Pool) Check(ctx context.Context, port string) error {
 	if d == nil {
 		return failure(api.NotFound, "port %s is not attached on this host", port)
 	}
-	_, nic, err := plug.Lookup(ctx, p.options.Store, port)
+	record, nic, err := plug.Lookup(ctx, p.options.Store, port)
 	if err != nil {
 		return err
 	}
-	if r := p.db.row(d.name); !r.usable() || !r.isOpenFor(port) {
+	if r := p.db.row(d.name); !r.usable() || !r.isOpenFor(record) {
 		return fmt.Errorf("port %s is not open; see 'ovsagentd explain %[1]s'", port)
 	}
 	if d.kind != veth {

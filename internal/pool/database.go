@@ -17,6 +17,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
 // Keys of an Interface's external_ids, besides those of package stored.
@@ -37,8 +38,8 @@ func (r row) closing() bool { return r.ExternalIDs[stored.CloseKey] != "" }
 // usable reports whether the switch has the device open.
 func (r row) usable() bool { return r.OFPort > 0 && r.Error == "" && r.Index >= 0 }
 
-func (r row) isOpenFor(port string) bool {
-	return r.port() == port && r.ExternalIDs[stored.InstalledKey] == "true"
+func (r row) isOpenFor(port natskv.Port) bool {
+	return r.port() == port.ID && r.ExternalIDs[stored.InstalledKey] == "true" && stored.IsOpenedAs(r.Interface, port.Network, port.MAC)
 }
 
 // isClosed reports whether the agent has answered the latest request to close, and said its last word on the last port.
@@ -236,7 +237,7 @@ func (db *database) open(ctx context.Context, name, port string, mac transport.M
 	}
 	return db.setIDs(ctx, name, map[string]string{
 		portKey: port, macKey: mac.String(), statusKey: "active", attachmentKey: string(encoded),
-		stored.InstalledKey: "", stored.CloseKey: "", stored.ClosedKey: "",
+		stored.InstalledKey: "", stored.OpenedKey: "", stored.CloseKey: "", stored.ClosedKey: "",
 	})
 }
 

@@ -76,13 +76,14 @@ func (l *links) isVacant(d *device) bool {
 	}) == nil
 }
 
-// prepareMacvlan configures a device of the calling thread's namespace, and leaves it down.
-func prepareMacvlan(link netlink.Link, port natskv.Port, nic plug.NIC) error {
+// prepareMacvlan configures a device of the calling thread's namespace, and leaves it down. With announce, it tells its
+// neighbours of its addresses as it comes up.
+func prepareMacvlan(link netlink.Link, port natskv.Port, nic plug.NIC, announce bool) (err error) {
 	name := link.Attrs().Name
-	// The addresses may have been another port's, so the device announces them as it comes up. Without IPv6 there are
-	// no settings for it.
-	err := netif.Sysctl("ipv4/conf/"+name+"/arp_notify", "1")
-	_ = netif.Sysctl("ipv6/conf/"+name+"/ndisc_notify", "1")
+	if announce {
+		err = netif.Sysctl("ipv4/conf/"+name+"/arp_notify", "1")
+		_ = netif.Sysctl("ipv6/conf/"+name+"/ndisc_notify", "1") // Without IPv6 there is no such setting.
+	}
 	hasIPv6 := slices.ContainsFunc(port.IPs, netip.Addr.Is6) ||
 		slices.ContainsFunc(port.AllowedAddressPairs, func(p natskv.AddressPair) bool { return p.IP.Addr().Is6() })
 	if secured := port.PortSecurity == nil || *port.PortSecurity; secured && !hasIPv6 {

@@ -26,9 +26,16 @@ type writes struct {
 	waiting []*write
 }
 
+// newPort is a port as it was stored.
+type newPort struct {
+	natskv.Port
+	// firstUse says that its addresses were nobody's before.
+	firstUse bool
+}
+
 // write is one port's part. Once done is closed, stored says whether port is now as the store has it.
 type write struct {
-	port   natskv.Port
+	port   newPort
 	stored bool
 	done   chan struct{}
 }
@@ -36,17 +43,21 @@ type write struct {
 func portRef(id string) natskv.Ref { return natskv.Ref{Kind: natskv.KindPort, ID: id} }
 
 // create stores all of the ports or none, and never replaces one.
-func (p *Pool) create(ctx context.Context, ports ...natskv.Port) ([]natskv.Port, error) {
+func (p *Pool) create(ctx context.Context, ports ...natskv.Port) ([]newPort, error) {
 	absent := map[natskv.Ref]uint64{}
 	for _, port := range ports {
 		absent[portRef(port.ID)] = 0
 	}
 	applied, err := p.options.Publisher.Submit(ctx, natskv.Resources{Ports: ports}, natskv.ApplyOptions{IfRevisions: absent})
-	return applied.Resources.Ports, err
+	stored := make([]newPort, len(applied.Resources.Ports))
+	for i, port := range applied.Resources.Ports {
+		stored[i] = newPort{port, slices.Contains(applied.FirstUse, portRef(port.ID))}
+	}
+	return stored, err
 }
 
 // store creates a port, and returns it with what was allocated.
-func (p *Pool) store(ctx context.Context, port natskv.Port) (natskv.Port, error) {
+func (p *Pool) store(ctx context.Context, port natskv.Port) (newPort, error) {
 	if w := p.storeWithOthers(ctx, port); w.stored {
 		return w.port, nil
 	}
@@ -61,14 +72,14 @@ func (p *Pool) store(ctx context.Context, port natskv.Port) (natskv.Port, error)
 		}
 	}
 	if err != nil {
-		return port, err
+		return newPort{}, err
 	}
 	return stored[0], nil
 }
 
 // storeWithOthers waits for its write even if ctx ends, so that an undo cannot overtake it.
 func (p *Pool) storeWithOthers(ctx context.Context, port natskv.Port) *write {
-	q, own := p.writes, &write{port: port, done: make(chan struct{})}
+	q, own := p.writes, &write{port: newPort{Port: port}, done: make(chan struct{})}
 	q.mu.Lock()
 	q.waiting = append(q.waiting, own)
 	q.mu.Unlock()
@@ -101,11 +112,11 @@ func (p *Pool) writeShared(ctx context.Context, shared []*write) {
 	defer cancel()
 	ports := make([]natskv.Port, len(shared))
 	for i, w := range shared {
-		ports[i] = w.port
+		ports[i] = w.port.Port
 	}
 	stored, err := p.create(ctx, ports...)
 	for _, w := range shared {
-		if i := slices.IndexFunc(stored, func(s natskv.Port) bool { return s.ID == w.port.ID }); err == nil && i >= 0 {
+		if i := slices.IndexFunc(stored, func(s newPort) bool { return s.ID == w.port.ID }); err == nil && i >= 0 {
 			w.port, w.stored = stored[i], true
 		}
 		close(w.done)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/pkg/monitor"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // The keys of an Interface's external_ids by which the pool and the agent work together.
@@ -15,6 +16,8 @@ const (
 	// copies its value to ClosedKey. The absence of InstalledKey would prove nothing, since that follows the flows.
 	CloseKey  = "ovsagentd-close"
 	ClosedKey = "ovsagentd-closed"
+	// OpenedKey has the MAC of the record by which the agent has opened the device.
+	OpenedKey = "ovsagentd-opened-mac"
 )
 
 // segmentPrefix precedes the keys of PortConfig in the external_ids of a pool's device.
@@ -34,6 +37,13 @@ func (s SegmentKey) PooledConfig(vlan pipeline.VLAN) map[string]string {
 		ids[segmentPrefix+key] = value
 	}
 	return ids
+}
+
+// IsOpenedAs reports whether the agent has opened a pool's device by a record with this network and MAC. An agent that
+// lags behind the store may have used that of an earlier port with the same id. Older agents do not name the MAC.
+func IsOpenedAs(i monitor.Interface, network string, mac transport.MAC) bool {
+	opened := i.ExternalIDs[OpenedKey]
+	return i.ExternalIDs[segmentPrefix+networkKey] == network && (opened == "" || opened == mac.String())
 }
 
 // PortOf returns a device's Port row, with what PooledConfig has recorded in its place.

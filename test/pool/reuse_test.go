@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
@@ -238,4 +239,58 @@ func TestPortsThatLostTheirDeviceOrTheirRecordAreReleased(t *testing.T) {
 	labtest.Must(t, s.h.StartOVSDB())
 	labtest.Eventually(t, func() error { _, err := s.client.Namespace(t.Context(), web("later")); return err })
 	s.waitOnly("later", "stays")
+}
+
+func TestOnlyAnAddressThatWasAnothersIsAnnounced(t *testing.T) {
+	s := newSite(t, 1)
+	s.Apply(`
+networks:
+  - {id: pair, type: local, subnets: [{cidr: 10.9.0.0/24, allocation: [{first: 10.9.0.5, last: 10.9.0.6}]}]}
+ports:
+  - {id: listener, network: pair, host: h1, mac: "fa:16:3e:00:00:09", ips: [10.9.0.9]}`)
+	listener := s.UpVM("listener")
+	s.h.StartPool("--namespaces=6")
+	broadcasts := func() *lab.Capture {
+		return labtest.Get(listener.Capture(func(f lab.Frame) bool { return f.EtherType() == 0x806 }))(t)
+	}
+	unneeded := broadcasts()
+	s.attach(natskv.Port{ID: "first", Network: "pair"})
+	s.attach(natskv.Port{Network: "pair"})
+	labtest.WantSilence(t, "an address that was nobody's is announced", unneeded)
+
+	s.release("first")
+	needed := broadcasts()
+	heir := s.attach(natskv.Port{Network: "pair"})
+	if from := labtest.Get(needed.Await(1, lab.Patience))(t)[0].Src(); from != heir.MAC {
+		t.Errorf("the announcement is from %s, not %s", from, heir.MAC)
+	}
+}
+
+func TestAReusedIDIsNotHandedOutWithItsFormerRecord(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=6")
+	former := s.attach(web("job"))
+
+	// The pool still reaches NATS, and the agent does not.
+	rules := "pref 20 ipproto tcp dport 4222 blackhole\n"
+	for line := range strings.Lines(labtest.Get(s.h.Exec("ss", "-Htnp", "dport", "4222"))(t)) {
+		if strings.Contains(line, fmt.Sprintf("pid=%d,", pool.PID())) {
+			rules += fmt.Sprintf("pref 10 ipproto tcp sport %d lookup main\n", netip.MustParseAddrPort(strings.Fields(line)[3]).Port())
+		}
+	}
+	changeRules := func(verb string) {
+		labtest.Get(s.h.Exec("sh", "-ec", `printf %s "$1" | sort | xargs -L1 ip rule "$0"`, verb, rules))(t)
+	}
+	changeRules("add")
+	s.h.WaitHealth("stale")
+	for _, heir := range []natskv.Port{{ID: "job", Network: "other", MAC: former.MAC}, {ID: "job", Network: "front"}} {
+		s.release("job")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		if _, err := s.client.Namespace(ctx, heir); err == nil {
+			t.Errorf("a port on network %s was handed out with the flows of the one before", heir.Network)
+		}
+		cancel()
+	}
+	changeRules("del")
+	labtest.WantReach(t, s.attach(web("job")), lab.Ping(s.peer))
 }

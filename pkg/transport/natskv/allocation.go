@@ -1,11 +1,11 @@
 package natskv
 
 import (
-	"crypto/rand"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/ovsagentd/ovsagentd/internal/inet"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/alloc"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
@@ -79,7 +79,7 @@ func completePort(env schema.Planning, p Port, stored *Port) Port {
 	case stored != nil:
 		p.MAC = stored.MAC
 	default:
-		p.MAC = randomMAC()
+		p.MAC = inet.RandomMAC()
 	}
 	network, known := finalNetwork(env, p.Network)
 	if !p.AutoIPs || !known {
@@ -134,14 +134,6 @@ func freeAddress(env schema.Planning, n Network, field string, of family) netip.
 		return v.Address()
 	}
 	return netip.Addr{}
-}
-
-// randomMAC returns a locally administered address. With 40 random bits, no record is needed to keep it from coming back.
-// Its first octet is below the fe that libvirt gives the host's end of a tap.
-func randomMAC() transport.MAC {
-	mac := transport.MAC{0xfa}
-	_, _ = rand.Read(mac[1:]) // It never fails.
-	return mac
 }
 
 // slaacAddress returns the address that a guest makes from its MAC, by modified EUI-64.

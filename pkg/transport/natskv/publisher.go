@@ -99,6 +99,9 @@ type Applied struct {
 	Replaced Resources
 	// Warnings has up to 100 things that are allowed but probably not meant, and hosts that are too old for a resource.
 	Warnings []FieldError
+	// FirstUse has the resources whose addresses or segmentation id were all allocated just now, and were nobody's
+	// before as far as the store shows. No neighbour has another MAC for such an address.
+	FirstUse []Ref
 }
 
 // Submit is Apply with a fuller result.
@@ -125,11 +128,18 @@ func (p *Publisher) Submit(ctx context.Context, r Resources, opts ApplyOptions) 
 	if opts.Takeover && !opts.DryRun {
 		err = p.store.TakeOver(ctx)
 	}
+	var firstUse []Ref
+	for _, o := range result.Outcomes {
+		if o.FirstUse {
+			firstUse = append(firstUse, publicRef(o.Ref))
+		}
+	}
 	return Applied{
 		Changes:   convert(result.Outcomes, publicChange),
 		Resources: resourcesOf(convert(result.Outcomes, func(o publisher.Outcome) schema.Resource { return o.After })),
 		Replaced:  resourcesOf(convert(result.Outcomes, func(o publisher.Outcome) schema.Resource { return o.Before })),
 		Warnings:  convert(result.Warnings, publicFieldError),
+		FirstUse:  firstUse,
 	}, err
 }
 

@@ -55,9 +55,19 @@ type job struct {
 	firstSeen map[schema.Ref][]byte
 	outcomes  map[schema.Ref]Outcome
 	warnings  []schema.FieldError
+	// firstUse has the claims on the allocated values of which the store shows no earlier use.
+	firstUse map[string]bool
 }
 
-func newJob() *job { return &job{position: map[schema.Ref]int{}, claimants: map[string]schema.Ref{}} }
+func newJob() *job {
+	return &job{position: map[schema.Ref]int{}, claimants: map[string]schema.Ref{}, firstUse: map[string]bool{}}
+}
+
+// isFirstUse reports whether all of a target's addresses and ids were allocated by this job, and were nobody's before.
+func (j *job) isFirstUse(t target) bool {
+	pooled := slices.DeleteFunc(t.claims(), func(c schema.Claim) bool { return c.Pool == schema.Pool{} })
+	return len(pooled) > 0 && !slices.ContainsFunc(pooled, func(c schema.Claim) bool { return !j.firstUse[c.Key] })
+}
 
 func (j *job) add(t target) {
 	j.position[t.ref] = len(j.targets)

@@ -76,6 +76,7 @@ func (p planner) allocate(ctx context.Context, from schema.Pool, allowed []alloc
 			h.Release(c.Value)
 		default:
 			p.tx.Entries[key], p.allocated[key] = claim, true
+			p.firstUse[key] = !c.Reused && !claim.Deleted
 			p.setAside(from, allowed)
 			return c.Value, true, nil
 		}

@@ -43,6 +43,8 @@ type Outcome struct {
 	Action Action
 	// Before and After are nil where the resource is absent or unreadable.
 	Before, After schema.Resource
+	// FirstUse says that all of its addresses and ids were allocated just now, and were nobody's before.
+	FirstUse bool
 }
 
 // Request is one change of the store.
@@ -113,7 +115,8 @@ func (p *Publisher) run(ctx context.Context, j *job, dryRun bool, prepare func(c
 	}
 	for i, o := range outcomes {
 		outcomes[i] = j.outcomes[o.Ref]
-		outcomes[i].After = j.targets[j.position[o.Ref]].want
+		t := j.targets[j.position[o.Ref]]
+		outcomes[i].After, outcomes[i].FirstUse = t.want, j.isFirstUse(t)
 	}
 	return outcomes, nil
 }

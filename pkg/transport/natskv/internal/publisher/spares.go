@@ -78,7 +78,7 @@ func (p planner) takeSpare(from schema.Pool, allowed []alloc.Range) (alloc.Value
 		return alloc.Value{}, false
 	}
 	p.tx.GuessUnwritten(key)
-	p.guessed, p.allocated[key] = true, true
+	p.guessed, p.allocated[key], p.firstUse[key] = true, true, true
 	return v, true
 }
 
