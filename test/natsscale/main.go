@@ -1,6 +1,6 @@
 // Command natsscale measures many real transport clients, without switches, against a three-node NATS cluster.
 //
-// It starts the servers as child processes on loopback, stores the cloud, starts the hosts twice, and prints how long an
+// It starts the servers as child processes on loopback, stores the cloud, starts the hosts three times, and prints how long an
 // apply takes to reach its host, what each host receives, and how long all take to catch up after losing their
 // connections at once.
 package main
@@ -127,9 +127,9 @@ func run(ctx context.Context, s shape) (err error) {
 		return err
 	}
 	defer t.stopHosts()
-	for _, how := range []string{"all start without files", "all restart"} {
+	for _, start := range []struct{ how, files string }{{"first start", "lost"}, {"restart without files", "kept"}, {"restart", "kept"}} {
 		t.stopHosts()
-		if err := t.startHosts(ctx, how); err != nil {
+		if err := t.startHosts(ctx, start.how, filepath.Join(c.dir, start.files)); err != nil {
 			return err
 		}
 	}
@@ -192,7 +192,7 @@ func (t *trial) stopHosts() {
 }
 
 // startHosts starts all hosts at once, once the consumers of their last run have gone.
-func (t *trial) startHosts(ctx context.Context, how string) error {
+func (t *trial) startHosts(ctx context.Context, how, dir string) error {
 	err := until(ctx, func() bool {
 		consumers, err := countConsumers(ctx, t.nc)
 		return err == nil && consumers == 0
@@ -208,7 +208,7 @@ func (t *trial) startHosts(ctx context.Context, how string) error {
 	memory, start := memoryInUse(), time.Now()
 	serversBefore, hostsBefore := t.cluster.cpu()
 	for i := range t.hosts {
-		h, err := startHost(ctx, &t.running, i, t.cluster.urls, filepath.Join(t.cluster.dir, hostName(i)))
+		h, err := startHost(ctx, &t.running, i, t.cluster.urls, filepath.Join(dir, hostName(i)))
 		if err != nil {
 			return err
 		}

@@ -64,7 +64,8 @@ func (p *Publisher) ForgetAgent(ctx context.Context, host string) error {
 		if err != nil {
 			return err
 		}
-		found, err := tx.Scan(ctx, schema.AgentKey(host), schema.TunnelKey(host), schema.PortStatusKey(host, "*"), schema.GroupStatusKey(host, "*"))
+		found, err := tx.Scan(ctx, schema.AgentKey(host), schema.TunnelKey(host), schema.CopyKey(host),
+			schema.PortStatusKey(host, "*"), schema.GroupStatusKey(host, "*"))
 		if err := kv.IgnoreNoStore(err); err != nil {
 			return err
 		}

@@ -34,12 +34,12 @@ func (r restarting) start() (h *host, bindings, members *watched) {
 	return h, h.watch(transport.HostScope, ""), h.watch(transport.MembersScope, "web")
 }
 
-// run starts and stops the host, requires that it has what a host without files has, and returns the messages it took.
+// run starts and stops the host, requires that it has what a host that keeps no copy has, and returns the messages it took.
 func (r restarting) run() uint64 {
 	r.t.Helper()
 	var views []string
 	var messages uint64
-	for _, each := range []restarting{{r.cloud, r.t.TempDir()}, r} {
+	for _, each := range []restarting{{r.cloud, ""}, r} {
 		h, bindings, members := each.start()
 		until(r.t, func() bool {
 			ports, _ := bindings.count()
@@ -72,6 +72,25 @@ func TestARestartedHostReadsOnlyWhatHasChanged(t *testing.T) {
 			t.Errorf("a restart took %d messages", messages)
 		}
 	}
+}
+
+func TestAHostThatHasLostItsFilesReadsFewMessages(t *testing.T) {
+	t.Parallel()
+	r := newRestarting(t)
+	if messages := r.run(); messages < manyMembers {
+		t.Fatalf("a first start took only %d messages", messages)
+	}
+	r.applyAll(manyPorts(1000, 3, "h1"))
+	r.remove(natskv.KindPort, "p7")
+	r.dir = t.TempDir()
+	if messages := r.run(); messages > manyMembers/4 {
+		t.Errorf("a start without files took %d messages", messages)
+	}
+
+	status := must(r.js.KeyValue(t.Context(), "ovsagentd-status"))
+	must(status.PutString(t.Context(), "v1.copy.h1", "no copy"))
+	r.dir = t.TempDir()
+	r.run()
 }
 
 func TestAHostSavesWhatChangesWhileItRuns(t *testing.T) {

@@ -95,10 +95,12 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 		c.recall()
 	}
 	status := kv.Bucket{Conn: nc, Name: schema.StatusBucket, Anchor: schema.AgentKey(opts.Host), Timeout: maxTimeout}
+	deposit := status
+	deposit.Anchor = schema.CopyKey(opts.Host)
 	c.mirrors = [2]*mirror{
 		desiredSide: {
 			bucket: kv.Bucket{Conn: nc, Name: schema.DesiredBucket, Anchor: schema.MarkerKey, Timeout: maxTimeout}, idleHeartbeat: time.Second,
-			admit: c.admitDesired, book: openCopyBook(opts.StateDir, opts.Log),
+			admit: c.admitDesired, book: openCopyBook(opts.StateDir, deposit, opts.Log),
 		},
 		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}

@@ -30,24 +30,40 @@ type savedCopies struct {
 	Feeds   map[string]kv.Copy
 }
 
+func (s *savedCopies) encode(w io.Writer) error { return gob.NewEncoder(w).Encode(s) }
+
+func (s *savedCopies) decode(r io.Reader) error {
+	err := gob.NewDecoder(r).Decode(s)
+	if err == nil && s.Version != copiesVersion {
+		err = fmt.Errorf("it has version %d, and this release reads version %d", s.Version, copiesVersion)
+	}
+	return err
+}
+
 // copyBook keeps on the disk what a host has read of the desired state, so that its next run reads only the changes.
 // It holds in memory only what it has yet to write. Without a directory it does nothing.
 type copyBook struct {
-	dir string
-	log zerolog.Logger
+	dir     string
+	log     zerolog.Logger
+	deposit deposit
+	// undeposited says that the file is newer than the deposit. Only run uses it.
+	undeposited bool
 
 	mu sync.Mutex
 	// earlier has the last run's copies, until the first save.
 	earlier map[string]kv.Copy
+	// cold says that there was no file, and that the deposit has yet to be fetched.
+	cold bool
 	// unsaved has the changes since the last save, and through the position of each feed after them.
 	unsaved *change
 	through map[string]uint64
 }
 
-func openCopyBook(dir string, log zerolog.Logger) *copyBook {
-	b := &copyBook{dir: dir, log: log, unsaved: newChange()}
+func openCopyBook(dir string, depositAt kv.Bucket, log zerolog.Logger) *copyBook {
+	b := &copyBook{dir: dir, log: log, deposit: deposit{bucket: depositAt}, unsaved: newChange()}
 	if dir != "" {
 		b.earlier = b.load()
+		b.cold = b.earlier == nil
 	}
 	return b
 }
@@ -56,10 +72,7 @@ func openCopyBook(dir string, log zerolog.Logger) *copyBook {
 func (b *copyBook) load() map[string]kv.Copy {
 	var saved savedCopies
 	path := filepath.Join(b.dir, copiesFile)
-	err := readCompressed(path, func(r io.Reader) error { return gob.NewDecoder(r).Decode(&saved) })
-	if err == nil && saved.Version != copiesVersion {
-		err = fmt.Errorf("it has version %d, and this release reads version %d", saved.Version, copiesVersion)
-	}
+	err := readCompressed(path, saved.decode)
 	if err == nil {
 		return saved.Feeds
 	}
@@ -70,9 +83,17 @@ func (b *copyBook) load() map[string]kv.Copy {
 }
 
 // copies returns those that can help a read. Only one of all feeds is worth going to the disk for.
-func (b *copyBook) copies(full bool) map[string]kv.Copy {
+func (b *copyBook) copies(ctx context.Context, full bool) map[string]kv.Copy {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.cold {
+		var err error
+		if b.earlier, err = b.deposit.fetch(ctx); err != nil {
+			b.log.Debug().Err(err).Msg("cannot fetch this host's copy of the store from NATS")
+		}
+		b.cold = false
+		return b.earlier
+	}
 	if b.earlier == nil && full && b.dir != "" {
 		return b.load()
 	}
@@ -101,6 +122,12 @@ func (b *copyBook) run(ctx context.Context, isFresh func() bool) {
 		if err := b.save(); err != nil {
 			b.log.Debug().Err(err).Msg("cannot save this host's copy of the store")
 		}
+		if b.undeposited && (ctx.Err() != nil || b.deposit.isDue()) {
+			b.undeposited = false
+			if err := b.deposit.put(ctx, savedCopies{copiesVersion, b.load()}); err != nil {
+				b.log.Debug().Err(err).Msg("cannot put this host's copy of the store on NATS")
+			}
+		}
 	}
 }
 
@@ -114,7 +141,8 @@ func (b *copyBook) save() error {
 	b.earlier, b.unsaved = nil, newChange()
 	b.mu.Unlock()
 	saved := savedCopies{copiesVersion, updateCopies(b.load(), c, through, time.Now())}
-	err := writeCompressed(filepath.Join(b.dir, copiesFile), func(w io.Writer) error { return gob.NewEncoder(w).Encode(saved) })
+	err := writeCompressed(filepath.Join(b.dir, copiesFile), saved.encode)
+	b.undeposited = b.undeposited || err == nil
 	if err != nil { // The file lacks these changes, so later ones must not be put on top of it alone.
 		b.mu.Lock()
 		defer b.mu.Unlock()

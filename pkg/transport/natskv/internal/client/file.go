@@ -10,15 +10,14 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/disk"
 )
 
-// readCompressed decodes a file, once its checksum has been found right.
-func readCompressed(path string, decode func(io.Reader) error) error {
-	data, err := os.ReadFile(path) //nolint:gosec // The path is the configuration's.
-	if err != nil {
-		return err
-	}
+// maxInflated bounds what compressed data may hold. Anything longer reads as cut short.
+const maxInflated = 1 << 30
+
+// inflate decodes compressed data, once its checksum has been found right.
+func inflate(data []byte, decode func(io.Reader) error) error {
 	text, err := gzip.NewReader(bytes.NewReader(data))
 	if err == nil {
-		data, err = io.ReadAll(text)
+		data, err = io.ReadAll(io.LimitReader(text, maxInflated))
 	}
 	if err != nil {
 		return err
@@ -26,12 +25,26 @@ func readCompressed(path string, decode func(io.Reader) error) error {
 	return decode(bytes.NewReader(data))
 }
 
-// writeCompressed replaces a file atomically. It compresses for the sake of the checksum.
-func writeCompressed(path string, encode func(io.Writer) error) error {
+func deflate(level int, encode func(io.Writer) error) ([]byte, error) {
 	var data bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&data, gzip.HuffmanOnly) // It fails only for an unknown level.
-	if err := errors.Join(encode(w), w.Close()); err != nil {
+	w, _ := gzip.NewWriterLevel(&data, level) // It fails only for an unknown level.
+	err := errors.Join(encode(w), w.Close())
+	return data.Bytes(), err
+}
+
+func readCompressed(path string, decode func(io.Reader) error) error {
+	data, err := os.ReadFile(path) //nolint:gosec // The path is the configuration's.
+	if err != nil {
 		return err
 	}
-	return disk.WriteFile(path, data.Bytes())
+	return inflate(data, decode)
+}
+
+// writeCompressed replaces a file atomically. It compresses for the sake of the checksum.
+func writeCompressed(path string, encode func(io.Writer) error) error {
+	data, err := deflate(gzip.HuffmanOnly, encode)
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(path, data)
 }

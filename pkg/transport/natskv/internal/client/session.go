@@ -107,7 +107,7 @@ func (s *session) read(ctx context.Context, c *change, feeds []string, full bool
 
 // fetch returns the present contents of some feeds, if they may be used.
 func (s *session) fetch(ctx context.Context, feeds []string, floor uint64, full bool) (kv.Snapshot, error) {
-	snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(full), floor)
+	snap, err := s.bucket.ReadBeyond(ctx, feeds, s.book.copies(ctx, full), floor)
 	if err == nil {
 		err = s.admit(ctx, feeds, snap, full)
 	}

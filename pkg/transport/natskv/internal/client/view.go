@@ -43,16 +43,20 @@ type feed struct {
 
 // feedOf returns the feed that a key belongs to.
 func feedOf(k string) string {
-	switch tokens := strings.SplitN(k, ".", 4); {
-	case len(tokens) < 3:
+	_, rest, _ := strings.Cut(k, ".")
+	family, rest, hasName := strings.Cut(rest, ".")
+	name, rest, hasMore := strings.Cut(rest, ".")
+	switch {
+	case !hasName:
 		return k
-	case tokens[1] == "group" && len(tokens) == 4:
-		return "v1.group.*." + tokens[3]
-	case tokens[1] == "bound" || tokens[1] == "moving":
-		return "v1." + tokens[1] + "." + tokens[2] + ".*.*"
-	case tokens[1] == "note" && strings.Count(k, ".") == 5:
-		return strings.Join(strings.Split(k, ".")[:4], ".") + ".*.*"
-	case tokens[1] == "use" || tokens[1] == string(schema.KindHost):
+	case family == "group" && hasMore:
+		return "v1.group.*." + rest
+	case family == "bound" || family == "moving":
+		return "v1." + family + "." + name + ".*.*"
+	case family == "note" && strings.Count(k, ".") == 5:
+		id, _, _ := strings.Cut(rest, ".")
+		return "v1.note." + name + "." + id + ".*.*"
+	case family == "use" || family == string(schema.KindHost):
 		return k[:strings.LastIndexByte(k, '.')] + ".*"
 	}
 	return k

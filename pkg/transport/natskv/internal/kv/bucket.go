@@ -125,12 +125,20 @@ func (b Bucket) explain(ctx context.Context, err error) error {
 		return fmt.Errorf("%w for bucket %s: it is turned off, starting or electing a leader", ErrNoAnswer, b.Name)
 	case errors.Is(err, nats.ErrReconnectBufExceeded), !b.Conn.IsConnected() && !b.Conn.IsClosed():
 		return fmt.Errorf("%w: not connected to NATS", ErrNoAnswer)
-	case errors.Is(err, context.DeadlineExceeded) && errors.Is(last, nats.ErrPermissionViolation):
+	case errors.Is(err, context.DeadlineExceeded) && refusesTheStore(last):
 		return fmt.Errorf("bucket %s: %w", b.Name, last)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w for bucket %s within %s", ErrLate, b.Name, b.Timeout)
 	}
 	return fmt.Errorf("bucket %s: %w", b.Name, err)
+}
+
+// refusesTheStore reports whether a connection's last error explains a request that went unanswered. A refusal of
+// something that a host can do without does not.
+func refusesTheStore(last error) bool {
+	optional := []string{`"ovsagentd.host.`, `"ovsagentd.log.`, ".v1.copy."}
+	return errors.Is(last, nats.ErrPermissionViolation) &&
+		!slices.ContainsFunc(optional, func(subject string) bool { return strings.Contains(last.Error(), subject) })
 }
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {

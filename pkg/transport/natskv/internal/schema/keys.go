@@ -83,6 +83,9 @@ func AgentKey(host string) string { return Key("agent", host) }
 // TunnelKey is the key of a host's Tunnel, in the status bucket.
 func TunnelKey(host string) string { return Key("tunnel", host) }
 
+// CopyKey is the key of a host's copy of what it has read of the desired state, in the status bucket.
+func CopyKey(host string) string { return Key("copy", host) }
+
 // GroupStatusKey is the key of a GroupReport, in the status bucket.
 func GroupStatusKey(host, group string) string { return Key("group", host, group) }
 
