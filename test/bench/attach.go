@@ -64,33 +64,50 @@ func attaches(t *step, s subject) {
 }
 
 func attachBurst(t *step, b *bed, a attacher) {
-	var rates, slowest []float64
+	var rates, slowest, ownCPU, switchCPU []float64
 	for range t.slowestSamples() {
 		one, removeAll := a.burst(t, t.attachBurst)
 		b.settle(t)
-		took, clients := make([]time.Duration, t.attachBurst), make([]*step, attachClients)
-		var running sync.WaitGroup
-		start := time.Now()
-		for c := range clients {
-			clients[c] = &step{bench: t.bench, name: t.name}
-			running.Go(func() {
-				for n := c; n < len(took); n += attachClients {
-					begun := time.Now()
-					one(clients[c], n)
-					took[n] = time.Since(begun)
-				}
-			})
-		}
-		running.Wait()
-		rates = append(rates, float64(len(took))/time.Since(start).Seconds())
-		slowest = append(slowest, millis(lab.Quantile(took, 0.99)))
-		if slices.ContainsFunc(clients, (*step).Failed) {
-			t.Fatal("a client failed")
-		}
+		var took []time.Duration
+		var total, inSwitch time.Duration
+		daemons := append(named("ovs-vswitchd"), named("ovsdb-server")...)
+		own := named("ovsagentd").cpuDuring(func() {
+			inSwitch = daemons.cpuDuring(func() { took, total = inParallel(t, one) })
+		})
+		count := float64(len(took))
+		rates, slowest = append(rates, count/total.Seconds()), append(slowest, millis(lab.Quantile(took, 0.99)))
+		ownCPU, switchCPU = append(ownCPU, millis(own)/count), append(switchCPU, millis(inSwitch)/count)
 		removeAll()
 	}
 	t.record(attachRate, t.attachBurst, b.subject, rates...)
 	t.record(attachTail, t.attachBurst, b.subject, slowest...)
+	if b.subject == ovsagentd {
+		t.record(attachCPU, t.attachBurst, ovsagentd, ownCPU...)
+		t.record(attachCPU, t.attachBurst, switchDaemons, switchCPU...)
+	}
+}
+
+// inParallel has the clients share the requests of a burst, and returns the time of each and of all.
+func inParallel(t *step, one func(*step, int)) (took []time.Duration, total time.Duration) {
+	took = make([]time.Duration, t.attachBurst)
+	clients := make([]*step, attachClients)
+	var running sync.WaitGroup
+	start := time.Now()
+	for c := range clients {
+		clients[c] = &step{bench: t.bench, name: t.name}
+		running.Go(func() {
+			for n := c; n < len(took); n += attachClients {
+				begun := time.Now()
+				one(clients[c], n)
+				took[n] = time.Since(begun)
+			}
+		})
+	}
+	running.Wait()
+	if slices.ContainsFunc(clients, (*step).Failed) {
+		t.Fatal("a client failed")
+	}
+	return took, time.Since(start)
 }
 
 // poolAttacher asks the pool over NATS, and has the addresses allocated.

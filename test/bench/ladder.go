@@ -37,6 +37,7 @@ func climb(t *step, s subject) {
 				agent := family(l.agent)
 				time.Sleep(2 * t.rest)
 				t.record(residentMemory, size, s, agent.megabytes("smaps_rollup", "Rss"))
+				t.record(ownMemory, size, s, agent.megabytes("smaps_rollup", "Anonymous"))
 				if size == memory[0] {
 					t.record(peakMemory, size, s, agent.megabytes("status", "VmHWM"))
 					t.record(idleCPU, size, s, agent.load(t.idleWindow))

@@ -27,16 +27,18 @@ const (
 	emptyPool subject = "empty-pool"
 	// warmOVN is OVN with a device that is on the bridge already.
 	warmOVN subject = "ovn-warm"
+	// switchDaemons are ovs-vswitchd and ovsdb-server, while they serve ovsagentd.
+	switchDaemons subject = "switch"
 )
 
 func subjects() []subject {
-	return []subject{ovsagentd, floor, ovn, python, unguarded, copyingGuard, oneWriter, warmOVN, emptyPool}
+	return []subject{ovsagentd, floor, ovn, python, unguarded, copyingGuard, oneWriter, warmOVN, emptyPool, switchDaemons}
 }
 
 func (s subject) title() string {
 	return map[subject]string{
 		ovsagentd: "ovsagentd", floor: "floor", ovn: "OVN", python: "Python agent", unguarded: "guard off", oneWriter: "one writer",
-		emptyPool: "empty pool", warmOVN: "OVN on a warm device", copyingGuard: "guard on XDP",
+		emptyPool: "empty pool", warmOVN: "OVN on a warm device", copyingGuard: "guard on XDP", switchDaemons: "the switch",
 	}[s]
 }
 
@@ -51,6 +53,8 @@ const (
 	attachTail             measureID = "attach-p99"
 	attachReconfigurations measureID = "attach-reconfigurations"
 	residentMemory         measureID = "rss"
+	attachCPU              measureID = "attach-cpu"
+	ownMemory              measureID = "anonymous-memory"
 	peakMemory             measureID = "peak-rss"
 	idleCPU                measureID = "idle-cpu"
 	flowTotal              measureID = "flows"
@@ -117,8 +121,10 @@ func measures() []measure {
 		}},
 		{attachRate, "# new ports, by 8 clients at once", "a second", false, []target{{bound: atLeast, limit: 10, peer: ovn}}},
 		{attachTail, "The 99th percentile of those #", "ms", false, nil},
+		{attachCPU, "CPU time for each of those #, of the agent and the pool", "ms", false, nil},
 		{attachReconfigurations, "Reconfigurations for an attach and its release, # ports present", "count", false, []target{{bound: atMost, limit: 0}}},
 		{residentMemory, "Resident memory, # ports", "MB", false, []target{{bound: atMost, limit: 0.8, peer: ovn}}},
+		{ownMemory, "Of that, what is not a mapped file, # ports", "MB", false, nil},
 		{peakMemory, "Peak resident memory on the way to # ports", "MB", false, nil},
 		{idleCPU, "Idle CPU, # ports", "% of a core", false, idle},
 		{flowTotal, "Flows on br-int, # ports", "flows", false, []target{{bound: atMost, limit: 4000, below: 301}}},

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +33,14 @@ func family(p *lab.Process) processes {
 	return slices.DeleteFunc(everyProcess(), func(pid int) bool {
 		session, err := unix.Getsid(pid)
 		return err != nil || session != p.PID()
+	})
+}
+
+// named returns the sandbox's processes whose name starts with prefix.
+func named(prefix string) processes {
+	return slices.DeleteFunc(everyProcess(), func(pid int) bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // One that has ended has no name.
+		return !strings.HasPrefix(string(name), prefix)
 	})
 }
 
