@@ -29,9 +29,17 @@ type reply struct {
 	Busy bool `json:"busy,omitempty"`
 }
 
+const root = "ovsagentd.host.v1."
+
+// IsRefusal reports whether an error that NATS has given a connection's handler says that its user may not ask hosts,
+// or may not take questions.
+func IsRefusal(err error) bool {
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `"`+root)
+}
+
 // prefix returns what the subjects of a host's questions start with. Dots in its name are written as in the store's keys.
 func prefix(host string) string {
-	return "ovsagentd.host.v1." + strings.ReplaceAll(host, ".", "=") + "."
+	return root + strings.ReplaceAll(host, ".", "=") + "."
 }
 
 // Ask puts the question to a host, and waits at most Patience for the answer.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
+
+	"github.com/ovsagentd/ovsagentd/internal/ask"
 )
 
 // Options says which server to connect to, and as whom.
@@ -146,6 +148,12 @@ func (o Options) behaviour() []nats.Option {
 			}
 		}),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { repeated.Warn().Err(err).Msg("cannot connect to NATS") }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { repeated.Warn().Err(err).Msg("NATS error") }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if ask.IsRefusal(err) {
+				o.Log.Debug().Err(err).Msg("this NATS user may not take questions from other machines")
+				return
+			}
+			repeated.Warn().Err(err).Msg("NATS error")
+		}),
 	}
 }
