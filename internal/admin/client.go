@@ -25,6 +25,9 @@ var ErrNotRunning = errors.New("ovsagentd is not running")
 // AskStatus is Client.Status for another machine.
 const AskStatus ask.Question[struct{}, Status] = "status"
 
+// AskTrace is Client.TracePart for another machine.
+const AskTrace ask.Question[reconcile.TraceQuestion, reconcile.TraceAnswer] = "trace"
+
 // clientTimeout leaves the daemon time to say that it has no answer.
 const clientTimeout = answerTimeout + 5*time.Second
 
@@ -55,6 +58,15 @@ func (c Client) Trace(ctx context.Context, p reconcile.Packet) (reconcile.Trace,
 		return reconcile.Trace{}, err
 	}
 	return get[reconcile.Trace](ctx, c, "trace", url.Values{"packet": {string(packet)}})
+}
+
+// TracePart returns the host's part of a trace across hosts.
+func (c Client) TracePart(ctx context.Context, q reconcile.TraceQuestion) (reconcile.TraceAnswer, error) {
+	question, err := json.Marshal(q)
+	if err != nil {
+		return reconcile.TraceAnswer{}, err
+	}
+	return get[reconcile.TraceAnswer](ctx, c, "trace-part", url.Values{"question": {string(question)}})
 }
 
 func get[T any](ctx context.Context, c Client, what string, query url.Values) (value T, err error) {

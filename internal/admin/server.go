@@ -35,6 +35,13 @@ func Handler(agent *reconcile.Agent, status StatusFunc) http.Handler {
 		}
 		return agent.Trace(ctx, p)
 	}))
+	mux.Handle("GET /v1/trace-part", answer(func(ctx context.Context, r *http.Request) (reconcile.TraceAnswer, error) {
+		var q reconcile.TraceQuestion
+		if err := json.Unmarshal([]byte(r.FormValue("question")), &q); err != nil {
+			return reconcile.TraceAnswer{}, fmt.Errorf("read the question: %w", err)
+		}
+		return agent.TracePart(ctx, q)
+	}))
 	return mux
 }
 

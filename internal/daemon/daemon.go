@@ -94,7 +94,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	status := statusOf(cfg, o, agent, plane)
 	g.Go(func() error { return admin.Serve(running, socket, admin.Handler(agent, status), o.Log) })
 	if plane.conn != nil {
-		g.Go(func() error { return questions(status).Run(running, plane.conn, cfg.Host) })
+		g.Go(func() error { return questions(agent, status).Run(running, plane.conn, cfg.Host) })
 	}
 	if scrapes != nil {
 		g.Go(func() error {

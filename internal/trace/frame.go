@@ -1,12 +1,12 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/routing"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -24,7 +24,7 @@ func (p Packet) validate() error {
 	case !p.To.IsValid() || p.To.Zone() != "" || p.SourceIP.Zone() != "":
 		return errors.New("the packet needs a destination address, without a zone")
 	case p.Protocol != ICMP && p.Protocol != TCP && p.Protocol != UDP:
-		return fmt.Errorf("protocol %q is not icmp, tcp or udp", p.Protocol)
+		return fmt.Errorf("protocol %.20q is not icmp, tcp or udp", p.Protocol)
 	case p.SourceIP.IsValid() && p.SourceIP.Unmap().Is4() != p.To.Unmap().Is4():
 		return fmt.Errorf("source %s and destination %s are not of one family", p.SourceIP, p.To)
 	}
@@ -36,16 +36,17 @@ type frame struct {
 	Packet
 	sourceMAC transport.MAC
 	nextHop   string
-	// target is the port of this host that has the destination MAC, or the one that a router gives the frame, if any.
+	// target is the port of this host that has the destination MAC, if any.
 	target *Port
-	// sought is the address whose MAC no record has. The frame then goes to one that nobody has, and is flooded.
+	// sought is the address whose MAC no record has. The frame then goes to the StandIn, and is flooded.
 	sought netip.Addr
-	// toGateway says that a router has handed the frame to its gateway host.
-	toGateway bool
 }
 
+// StandIn returns a MAC that nobody has.
+func StandIn() transport.MAC { return transport.MAC{0x02, 0, 0, 0, 0, 0} }
+
 // address fills in what the sender's own network stack would.
-func (h Host) address(p Packet) (frame, error) {
+func (h Host) address(p Packet, given []Neighbour) (frame, error) {
 	f := frame{Packet: p, sourceMAC: h.Sender.MAC}
 	if !f.SourceIP.IsValid() {
 		if f.SourceIP = h.source(p.To); !f.SourceIP.IsValid() {
@@ -56,11 +57,11 @@ func (h Host) address(p Packet) (frame, error) {
 		f.sourceMAC = mac
 	}
 	if f.DestinationMAC.IsZero() {
-		h.resolve(&f)
+		h.resolve(&f, given)
 		return f, nil
 	}
 	f.nextHop = "as given"
-	if i := slices.IndexFunc(h.Ports, func(p Port) bool { return p.MAC == f.DestinationMAC }); i >= 0 {
+	if i := slices.IndexFunc(h.Ports, func(p Port) bool { return p.Network == h.Sender.Network && p.MAC == f.DestinationMAC }); i >= 0 {
 		f.target, f.nextHop = &h.Ports[i], "port "+h.Ports[i].ID
 	}
 	return f, nil
@@ -102,23 +103,48 @@ func macOf(p Port, ip netip.Addr) (transport.MAC, bool) {
 	return p.MAC, ip == pipeline.LinkLocal(p.MAC)
 }
 
-func (h Host) resolve(f *frame) {
+func (h Host) resolve(f *frame, given []Neighbour) {
 	if mac, ok := h.groupMAC(f.To); ok {
 		f.DestinationMAC, f.nextHop = mac, "broadcast or multicast"
 		return
 	}
 	hop := f.To
-	if _, onLink := h.subnetOf(f.To); !onLink && !f.To.IsLinkLocalUnicast() {
-		own, _ := h.subnetOf(f.SourceIP)
-		if router := routerOf(own, f.To); router.IsValid() {
+	if !h.isOnLink(f.To, f.SourceIP) {
+		if router := h.routerFor(f.To, f.SourceIP); router.IsValid() {
 			hop = router
 		}
 	}
 	if !h.neighbour(f, hop) {
-		f.DestinationMAC, f.nextHop, f.sought = transport.MAC{0x02, 0, 0, 0, 0, 0}, "a stand-in, since no record has "+hop.String(), hop
-	} else if hop != f.To {
+		mac, ok := findNeighbour(given, h.Sender.Network, hop)
+		if !ok {
+			f.DestinationMAC, f.nextHop, f.sought = StandIn(), "a stand-in, since no record has "+hop.String(), hop
+			return
+		}
+		f.DestinationMAC, f.nextHop = mac, "beyond this host"
+	}
+	if hop != f.To {
 		f.nextHop = fmt.Sprintf("gateway %s, %s", hop, f.nextHop)
 	}
+}
+
+// isOnLink reports whether the sender reaches an address without a gateway. On a network with a router, that is the
+// way to the subnets in which the sender has no address.
+func (h Host) isOnLink(to, source netip.Addr) bool {
+	subnet, known := h.subnetOf(to)
+	return to.IsLinkLocalUnicast() ||
+		known && (h.Network.Router == "" || subnet.CIDR.Contains(source) || slices.ContainsFunc(h.Sender.IPs, subnet.CIDR.Contains))
+}
+
+// routerFor returns the sender's next hop, also for a source that is in no subnet, as that of a forwarded packet is.
+func (h Host) routerFor(to, source netip.Addr) netip.Addr {
+	for _, ip := range append([]netip.Addr{source}, h.Sender.IPs...) {
+		if own, ok := h.subnetOf(ip); ok && ip.Is4() == to.Is4() {
+			if hop := routerOf(own, to); hop.IsValid() {
+				return hop
+			}
+		}
+	}
+	return netip.Addr{}
 }
 
 // routerOf returns the next hop that a subnet hands out for an address beyond it.
@@ -139,7 +165,7 @@ func (h Host) neighbour(f *frame, ip netip.Addr) bool {
 		return true
 	}
 	for i, p := range h.Ports {
-		if mac, ok := macOf(p, ip); ok && (f.target == nil || f.target.State != transport.Up || f.target.ID == f.From) {
+		if mac, ok := macOf(p, ip); ok && p.Network == h.Sender.Network && (f.target == nil || f.target.State != transport.Up || f.target.ID == f.From) {
 			f.DestinationMAC, f.target, f.nextHop = mac, &h.Ports[i], "port "+p.ID
 		}
 	}
@@ -174,49 +200,20 @@ func (h Host) groupMAC(ip netip.Addr) (transport.MAC, bool) {
 	return transport.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}, ip.Is4() && (last || !ip.Next().IsValid())
 }
 
-// opening returns the packet as one direction's rules see it.
-func (f frame) opening(d transport.Direction) firewall.Opening {
-	const icmp, tcp, udp, icmp6, echo, echo6 = 1, 6, 17, 58, 8, 128
-	o := firewall.Opening{Direction: d, Remote: f.To, Port: f.Port}
-	if d == transport.Ingress {
-		o.Remote = f.SourceIP
-	}
-	switch {
-	case f.Protocol == TCP:
-		o.Protocol = tcp
-	case f.Protocol == UDP:
-		o.Protocol = udp
-	case f.To.Is4():
-		o.Protocol, o.ICMPType = icmp, echo
-	default:
-		o.Protocol, o.ICMPType = icmp6, echo6
-	}
-	return o
-}
-
-// flow returns the frame as ofproto/trace reads it.
-func (f frame) flow(at pipeline.Plug) string {
-	text := fmt.Sprintf("in_port=%d,dl_src=%s,dl_dst=%s", at.OFPort, f.sourceMAC, f.DestinationMAC)
-	if at.Tag != 0 {
-		text += fmt.Sprintf(",dl_vlan=%d", at.Tag)
-	}
-	family, address, icmp := "", "nw", "icmp"
-	if f.To.Is6() {
-		family, address, icmp = "6", "ipv6", "icmpv6"
-	}
-	text += fmt.Sprintf(",%s%s,%s_src=%s,%[3]s_dst=%[5]s,nw_ttl=64", f.Protocol, family, address, f.SourceIP, f.To)
+// header returns the frame as it leaves its sender.
+func (f frame) header(reply bool) Header {
 	const dhcpServer, dhcpClient, dhcp6Client, dhcp6Server, ephemeral = 67, 68, 546, 547, 49152
-	switch f.Protocol {
-	case ICMP:
-		return text + fmt.Sprintf(",%s_type=%d,%[1]s_code=0", icmp, f.opening(transport.Egress).ICMPType)
-	case TCP:
-		return text + fmt.Sprintf(",tcp_src=%d,tcp_dst=%d,tcp_flags=syn", ephemeral, f.Port)
+	h := Header{
+		SourceMAC: f.sourceMAC, DestinationMAC: f.DestinationMAC, Source: f.SourceIP, Destination: f.To,
+		Protocol: f.Protocol, TTL: firstTTL, Reply: reply,
 	}
-	from, ok := map[uint16]uint16{dhcpServer: dhcpClient, dhcp6Server: dhcp6Client}[f.Port]
-	if !ok {
-		from = ephemeral
+	if f.Protocol == UDP {
+		h.SourcePort = map[uint16]uint16{dhcpServer: dhcpClient, dhcp6Server: dhcp6Client}[f.Port]
 	}
-	return text + fmt.Sprintf(",udp_src=%d,udp_dst=%d", from, f.Port)
+	if f.Protocol != ICMP {
+		h.SourcePort, h.Port = cmp.Or(f.SourcePort, h.SourcePort, ephemeral), f.Port
+	}
+	return h
 }
 
 // isRouters reports whether the router of the sender's network has an address there.

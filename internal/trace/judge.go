@@ -3,7 +3,6 @@ package trace
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,63 +15,85 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// judge tells the packet's course in the operator's terms.
-func (h Host) judge(r *Result, f frame, c course) {
-	h.Ports = slices.Concat(h.Ports, h.Beyond)
-	kept, refusal := h.follow(r, c)
-	r.Egress = h.decide(h.Sender, transport.Egress, f, c)
-	routed := h.route(c)
-	if routed.verdict != "" {
-		r.Verdict, r.Reason, r.Receivers, r.Exits = routed.verdict, routed.reason, []string{}, []Exit{}
-		return
+// judge tells a packet's course in the operator's terms. f is zero unless a port of this host has sent it.
+func (h Host) judge(f frame, header Header, c course) Answer {
+	a := Answer{Result: dropped(), Header: header}
+	a.Packet, a.NextHop = f.Packet, f.nextHop
+	kept, refusal := h.follow(&a, c)
+	sent := h.Sender.ID != ""
+	if sent {
+		a.Egress = h.decide(h.Sender, transport.Egress, header, c)
 	}
-	f.target, f.toGateway = cmp.Or(routed.target, f.target), routed.toGateway
-	receiver := f.target
-	if i := slices.IndexFunc(h.Ports, func(p Port) bool { return slices.Equal(r.Receivers, []string{p.ID}) }); i >= 0 && receiver == nil {
+	routed, target := h.route(c), f.target
+	if routed.taken || target == nil {
+		target = h.addressee(c)
+	}
+	a.Routed, a.Addressed, a.Unresolved = routed.taken, routed.taken || target != nil, routed.unresolved
+	receiver := target
+	if i := slices.IndexFunc(h.Ports, func(p Port) bool { return slices.Equal(a.Receivers, []string{p.ID}) }); i >= 0 && receiver == nil {
 		receiver = &h.Ports[i]
 	}
-	if receiver != nil {
-		r.Ingress = h.decide(*receiver, transport.Ingress, f, c)
+	if receiver != nil && routed.verdict == "" {
+		a.Ingress = h.decide(*receiver, transport.Ingress, header, c)
 	}
-	forwarded := slices.ContainsFunc(c.lookups, func(l *lookup) bool { return h.at(l, pipeline.Forward) })
+	stopped := sent && !slices.ContainsFunc(c.lookups, func(l *lookup) bool { return h.at(l, pipeline.Forward) })
+	_, inSubnet := h.subnetOf(f.sought)
+	unrouted := f.sought == f.To && !inSubnet && !f.sought.IsLinkLocalUnicast() && len(h.Network.Subnets) > 0
+	if f.sought.IsValid() && !stopped && !unrouted {
+		a.Unresolved = &Sought{Link: linkOf(h.Segment), Network: h.Sender.Network, IP: f.sought}
+	}
+	// A migrating port may be on the other host that the frame also goes to.
+	missed := target != nil && !slices.Contains(a.Receivers, target.ID) && (len(a.Exits) == 0 || !target.isMigrating())
 	switch {
 	case c.failure != "":
-		r.Reason = "the switch gave up: " + c.failure
+		a.Reason = "the switch gave up: " + c.failure
+	case routed.verdict != "":
+		a.Verdict, a.Reason = routed.verdict, routed.reason
 	case kept != "":
-		r.Verdict, r.Reason = Delivered, kept
-		return
-	case !forwarded && h.Sender.State != transport.Up:
-		r.Reason = h.Sender.condition()
-	case !forwarded:
-		r.Reason = h.whyDropped(r, c)
-	case f.target != nil && f.target.ID == f.From && routed.target == nil:
-		r.Reason = "the destination is the sender itself, and such a packet never reaches the switch"
-	case f.target != nil && f.target.State != transport.Up && !slices.Contains(r.Receivers, f.target.ID):
-		r.Reason = "the destination " + f.target.condition()
-	case f.sought.IsValid() && len(r.Exits) == 0 && len(h.Network.Subnets) > 0 &&
-		!slices.ContainsFunc(h.Network.Subnets, func(s transport.Subnet) bool { return s.CIDR.Contains(f.sought) }):
-		r.Reason = fmt.Sprintf("%s is outside the subnets of network %s, and no gateway or route leads to it", f.sought, h.Sender.Network)
-	case f.sought.IsValid() && (h.Listed || len(r.Exits) == 0):
-		r.Reason = fmt.Sprintf("no port on network %s has the address %s, so the sender finds no MAC for it; "+
+		a.Verdict, a.Reason, a.Served, a.Unresolved = Delivered, kept, true, nil
+		return a
+	case stopped && h.Sender.State != transport.Up:
+		a.Reason = h.Sender.condition()
+	case stopped:
+		a.Reason = h.whyDropped(a.Result, c)
+	case target != nil && target.ID == f.From && !routed.taken:
+		a.Reason = "the destination is the sender itself, and such a packet never reaches the switch"
+	case missed && (target.State != transport.Up || target.DeviceDown):
+		a.Reason = "the destination " + target.condition()
+	case f.sought.IsValid() && unrouted:
+		a.Reason = fmt.Sprintf("%s is outside the subnets of network %s, and no gateway or route leads to it", f.sought, h.Sender.Network)
+	case f.sought.IsValid() && (h.Listed || len(a.Exits) == 0):
+		a.Reason = fmt.Sprintf("no port on network %s has the address %s, so the sender finds no MAC for it; "+
 			"if a guest has added the address itself, pass --destination-mac", h.Sender.Network, f.sought)
-	case len(r.Receivers)+len(r.Exits) > 0:
-		r.Verdict, r.Reason = Delivered, whereTo(r, f)
-		return
+	case len(a.Receivers)+len(a.Exits) > 0:
+		a.Verdict, a.Reason = Delivered, whereTo(a.Result)
+		return a
 	default:
-		r.Reason = cmp.Or(refusal, h.whyDropped(r, c))
+		a.Reason = cmp.Or(refusal, h.whyDropped(a.Result, c))
 	}
 	// Copies that are flooded in search of the destination deliver nothing.
-	r.Receivers, r.Exits = []string{}, []Exit{}
+	a.Receivers, a.Exits, a.Deliveries, a.Departures = []string{}, []Exit{}, nil, nil
+	return a
 }
+
+func (p Port) isMigrating() bool { return p.Replicated || p.Leaving || p.Arriving != 0 }
 
 func (h Host) at(l *lookup, t pipeline.Table) bool {
 	return l.bridge == h.IntegrationBridge && pipeline.Table(l.table) == t
 }
 
+func (h Host) segmentOf(f fields) Segment {
+	return cmp.Or(h.Segments[pipeline.VLAN(f.number("reg0"))], Segment{h.Segment, h.Sender.Network})
+}
+
 // follow enters where the copies go. It returns what keeps one within br-int, and why one is not sent.
-func (h Host) follow(r *Result, c course) (kept, refusal string) {
-	for _, o := range c.outputs {
-		segment := cmp.Or(h.Segments[pipeline.VLAN(o.fields.number("reg0"))], h.Segment)
+func (h Host) follow(a *Answer, c course) (kept, refusal string) {
+	flooded := slices.ContainsFunc(c.lookups, func(l *lookup) bool { return h.at(l, pipeline.Flood) })
+	outputs := slices.Clone(c.outputs)
+	slices.SortStableFunc(outputs, func(a, b *output) int { return a.fields.peer().Compare(b.fields.peer()) })
+	for _, o := range outputs {
+		segment, header := h.segmentOf(o.fields), o.fields.header(a.Header)
+		crossing := Crossing{Link: linkOf(segment.Segment), Network: segment.Network, Header: header}
 		switch role := h.Bridges[o.bridge].Role; {
 		case role == 0:
 		case o.refusal != "":
@@ -81,32 +102,48 @@ func (h Host) follow(r *Result, c course) (kept, refusal string) {
 			}
 		case role == pipeline.TunnelRole:
 			if peer := o.fields.peer(); peer.IsValid() {
-				r.Exits = append(r.Exits, Exit{Type: segment.Type, Bridge: o.bridge, Key: uint32(o.fields.number("tun_id")), Peer: peer})
+				crossing.From, crossing.To, crossing.Link.ID = h.TunnelIP, peer, uint32(o.fields.number("tun_id"))
+				a.Exits = append(a.Exits, Exit{Type: segment.Type, Bridge: o.bridge, Key: crossing.Link.ID, Peer: peer})
+				a.Departures = append(a.Departures, crossing)
 			}
 		case role == pipeline.PhysicalRole:
 			// On a userspace datapath, a tunnel's outer packet may cross such a bridge too.
 			if segment.PhysicalNetwork != "" {
-				r.Exits = append(r.Exits, Exit{Type: segment.Type, Bridge: o.bridge, VLAN: o.fields.vlan()})
+				crossing.Link.ID = uint32(o.fields.vlan())
+				a.Exits = append(a.Exits, Exit{Type: segment.Type, Bridge: o.bridge, VLAN: o.fields.vlan()})
+				a.Departures = append(a.Departures, crossing)
 			}
 		case o.port == toController:
 			kept = cmp.Or(answeredIn(pipeline.Table(o.table)), kept)
 		case o.port == toNormal:
 			kept = "IGMP snooping sends it to the ports that have joined the group"
 		default:
-			port := o.port
-			if port == toInputPort {
-				port = strconv.Itoa(int(h.Sender.Plug.OFPort))
+			p, ok := h.receiverOf(o)
+			if !ok {
+				continue
 			}
-			for _, p := range h.Ports {
-				if strconv.Itoa(int(p.Plug.OFPort)) == port && p.Plug.Tag == o.fields.vlan() {
-					r.Receivers = append(r.Receivers, p.ID)
-				}
+			a.Receivers = append(a.Receivers, p.ID)
+			if _, final := macOf(p, header.Destination); !flooded || p.has(header.DestinationMAC) || header.DestinationMAC.IsMulticast() {
+				a.Deliveries = append(a.Deliveries, Delivery{Port: p.ID, Header: header, Final: final})
 			}
 		}
 	}
-	slices.Sort(r.Receivers)
-	slices.SortFunc(r.Exits, func(a, b Exit) int { return a.Peer.Compare(b.Peer) })
+	slices.Sort(a.Receivers)
 	return kept, refusal
+}
+
+// receiverOf returns the port that gets an output of br-int.
+func (h Host) receiverOf(o *output) (Port, bool) {
+	ofport := o.port
+	if ofport == toInputPort {
+		ofport = o.fields["in_port"]
+	}
+	for _, p := range h.Ports {
+		if strconv.Itoa(int(p.Plug.OFPort)) == ofport && p.Plug.Tag == o.fields.vlan() {
+			return p, !p.DeviceDown
+		}
+	}
+	return Port{}, false
 }
 
 // answeredIn says what the agent does with the packets that a table sends it. Other tables send it only copies, or
@@ -123,8 +160,10 @@ func answeredIn(t pipeline.Table) string {
 	return ""
 }
 
+const needsNoRule = "packets of this kind need no rule"
+
 // decide returns what a port's firewall made of the packet, or nil if that never saw it.
-func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *Decision {
+func (h Host) decide(p Port, direction transport.Direction, header Header, c course) *Decision {
 	start, rules, verdict := firewall.Tables(direction)
 	if direction == transport.Egress && !p.Wire.Secured {
 		start = pipeline.Source
@@ -136,18 +175,18 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 		}
 		switch group, known := h.Groups[pipeline.Key(l.fields.number(pipeline.GroupRegister))]; {
 		case h.at(l, start) && l.actions > 0:
-			d = &Decision{Port: p.ID, Allowed: true, Reason: "packets of this kind need no rule"}
+			d = &Decision{Port: p.ID, Allowed: true, Reason: needsNoRule}
 			if !p.Wire.Secured {
 				d.Reason = "port security is off"
 			} else if !p.Wire.Filtered {
 				d.Reason = "the firewall is off on this host"
 			}
 		case d == nil:
+		case l.fields["ct_state"] == stateInvalid && d.Reason == needsNoRule && !p.Wire.Stateless:
+			d.Allowed, d.Reason = false, "it is a reply, and connection tracking here has seen no request for it"
+			return d
 		case h.at(l, rules) && known && l.actions > 0:
-			o := f.opening(direction)
-			if translated, err := netip.ParseAddr(l.fields["ip_src"]); err == nil && direction == transport.Ingress {
-				o.Remote = translated
-			}
+			o := l.fields.header(header).opening(direction)
 			o.Set = pipeline.Key(l.fields.number(pipeline.SetRegister))
 			d.Group, d.Reason = group.ID, "allowed by group "+group.ID
 			if i := slices.IndexFunc(group.Rules, o.AllowedBy); i >= 0 {
@@ -157,16 +196,21 @@ func (h Host) decide(p Port, direction transport.Direction, f frame, c course) *
 			return d
 		case h.at(l, verdict) && l.actions == 0:
 			d.Allowed, d.Reason = false, fmt.Sprintf("no %s rule of its security groups (%s) allows it", direction, strings.Join(p.Groups, ", "))
+			if p.Wire.Stateless && header.Reply {
+				d.Reason += ", and they are stateless, so a reply needs one too"
+			}
 			if len(p.Groups) == 0 {
 				d.Reason = "it is in no security group, which allows nothing"
 			}
 			return d
+		case l.fields["ct_state"] == stateReply && d.Reason == needsNoRule:
+			d.Reason = "it is the reply of a connection that was allowed"
 		}
 	}
 	return d
 }
 
-func (h Host) whyDropped(r *Result, c course) string {
+func (h Host) whyDropped(r Result, c course) string {
 	for _, d := range []*Decision{r.Egress, r.Ingress} {
 		if d != nil && !d.Allowed {
 			return fmt.Sprintf("stopped at port %s: %s", d.Port, d.Reason)
@@ -188,7 +232,7 @@ func (h Host) whyDropped(r *Result, c course) string {
 	return "the switch sends it nowhere; --verbose shows its own account"
 }
 
-func whereTo(r *Result, f frame) string {
+func whereTo(r Result) string {
 	var ways []string
 	switch n := len(r.Receivers); {
 	case n == 1:
@@ -202,14 +246,5 @@ func whereTo(r *Result, f frame) string {
 	case n > 1:
 		ways = append(ways, fmt.Sprintf("leaves the host by %d tunnels", n))
 	}
-	text := "it " + strings.Join(ways, " and ")
-	switch {
-	case f.sought.IsValid():
-		text += fmt.Sprintf("; this host cannot tell whether anything there has %s", f.sought)
-	case f.toGateway:
-		text += "; the router's gateway host takes it from there"
-	case len(r.Exits) > 0:
-		text += "; the receiver's ingress rules are applied on its own host"
-	}
-	return text
+	return "it " + strings.Join(ways, " and ")
 }

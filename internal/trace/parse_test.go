@@ -87,13 +87,33 @@ func FuzzAnyTraceGetsAVerdict(f *testing.F) {
 	f.Add(" >> \n-> output port is\n300. x\n 1. conj_id=x\n    set_field:\n")
 	host := Host{
 		IntegrationBridge: "a", Bridges: map[string]Bridge{"a": {Role: pipeline.IntegrationRole}, "b": {Role: pipeline.TunnelRole}},
-		Sender: Port{State: transport.Up}, Groups: map[pipeline.Key]transport.Group{7: {ID: "web"}},
+		Sender: Port{Port: transport.Port{ID: "a"}, State: transport.Up}, Groups: map[pipeline.Key]transport.Group{7: {ID: "web"}},
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		r := Result{Verdict: Dropped}
-		host.judge(&r, frame{Packet: Packet{To: netip.MustParseAddr("10.0.0.1"), Protocol: ICMP}}, parse(text))
+		r := host.judge(frame{}, Header{Destination: netip.MustParseAddr("10.0.0.1"), Protocol: ICMP}, parse(text))
 		if r.Reason == "" || r.Verdict == Dropped && len(r.Receivers)+len(r.Exits) > 0 {
 			t.Errorf("got %+v", r)
 		}
 	})
+}
+
+func TestParseUndoesWhatACloneChanges(t *testing.T) {
+	c := parse(`Flow: reg0=0x7,dl_dst=02:00:00:00:00:01
+bridge("a")
+ 0. priority 5
+    clone(set_field:02:00:00:00:00:02->eth_dst,resubmit(,1))
+    set_field:02:00:00:00:00:02->eth_dst
+    resubmit(,1)
+     1. priority 5
+            load:0x1->NXM_NX_REG0[3]
+            output:1
+    output:2
+`)
+	var got []string
+	for _, o := range c.outputs {
+		got = append(got, fmt.Sprint(o.fields.mac("eth_dst"), " ", o.fields.number("reg0")))
+	}
+	if diff := cmp.Diff([]string{"02:00:00:00:00:02 15", "02:00:00:00:00:01 7"}, got); diff != "" {
+		t.Error(diff)
+	}
 }

@@ -27,7 +27,8 @@ func testCommands(t *testing.T, p *pair) {
 	}
 	p.ours.wantCommand(t, trace(server, "80"), 0, "delivered", group.ID, rule.ID)
 	p.ours.wantCommand(t, trace(server, "81"), 0, "dropped", server.Port)
-	p.ours.wantCommand(t, trace(remote, "80"), 0, "delivered", p.theirs.IPv4.String())
+	p.ours.wantCommand(t, trace(remote, "80"), 0, "unknown", p.theirs.IPv4.String(), "the rest was not judged, because under Neutron")
+	p.ours.wantCommand(t, []string{"trace", "--from", client.Port, "--to", server.Port, "--tcp", "80"}, 0, "delivered", rule.ID)
 }
 
 // waitFresh waits until status says that the daemon's data is fresh, or that it is stale.

@@ -85,7 +85,7 @@ func traceTellsTheWay(t *testing.T, c *cloudtest.Cloud) {
 		"--from client --to 10.0.0.11":             {"Verdict: dropped", "the sender itself"},
 		"--from client --to 10.0.0.12 -v":          {"Ingress: port web-1: allowed by group ping", `bridge("br-int")`},
 
-		"--from client --to 10.0.0.77 --destination-mac fa:16:3e:00:00:03": {"Verdict: delivered", "Leaves by: vxlan"},
+		"--from client --to 10.0.0.77 --destination-mac fa:16:3e:00:00:03": {"Request: delivered", "Leaves by: vxlan", "the reply is dropped: on host h2, anti-spoofing"},
 	} {
 		wantText(t, h.CLI(strings.Fields("trace "+line)...), want...)
 	}
@@ -104,7 +104,7 @@ func traceTellsTheWay(t *testing.T, c *cloudtest.Cloud) {
 	// Behind peers that run no agent, an address that no record has may well exist.
 	underlay := strings.TrimSuffix(h.TunnelIP.String(), "1")
 	c.Applyf("hosts: [{id: g1, tunnel_ip: %s101, networks: [red]}, {id: g2, tunnel_ip: %[1]s117, networks: [red]}]", underlay)
-	eventually(t, h, "trace --from stranger --to 10.0.0.200", "Verdict: delivered", "cannot tell whether anything there has 10.0.0.200",
+	eventually(t, h, "trace --from stranger --to 10.0.0.200", "Verdict: unknown", "host g1 does not answer", "cannot tell whether anything there has 10.0.0.200",
 		"geneve tunnel with key 7 to "+underlay+"101", "geneve tunnel with key 7 to "+underlay+"117")
 }
 
@@ -115,7 +115,8 @@ func questionsAreCheckedFirst(t *testing.T, c *cloudtest.Cloud) {
 		"trace --from disk-elsewhere --to 10.0.0.1":        {Status: 1, Stderr: "neither bound to host h1 nor plugged here"},
 		"trace --from router --to 2001:db8:1::12":          {Status: 1, Stderr: "--source-ip"},
 		"trace --from client":                              {Status: 2, Stderr: "give --from and --to"},
-		"trace --from client --to web-1":                   {Status: 2, Stderr: "IPv4 or IPv6 address"},
+		"trace --from client --to 10.0.0.300":              {Status: 2, Stderr: "IPv4 or IPv6 address"},
+		"trace --from client --to web-11":                  {Status: 1, Stderr: "did you mean web-1"},
 		"trace --from client --to 10.0.0.1 --tcp 65536":    {Status: 2, Stderr: "from 1 to 65535"},
 		"trace --from client --to 10.0.0.1 --tcp 1 --icmp": {Status: 2, Stderr: "icmp"},
 	} {

@@ -1,0 +1,95 @@
+package journey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ovsagentd/ovsagentd/internal/admin"
+	"github.com/ovsagentd/ovsagentd/internal/api"
+	"github.com/ovsagentd/ovsagentd/internal/ask"
+	"github.com/ovsagentd/ovsagentd/internal/trace"
+)
+
+// Sources is whom a trace can ask.
+type Sources struct {
+	// Store and Conn are nil if only the local daemon can be asked. WhyAlone then says why, as a clause.
+	Store    api.Cloud
+	Conn     *nats.Conn
+	WhyAlone string
+	// Local need not be running.
+	Local admin.Client
+}
+
+// errNotAsked is wrapped by the error for a host that this command has no means of asking.
+var errNotAsked = errors.New("was not asked")
+
+func isUnanswered(err error) bool {
+	return errors.Is(err, ask.ErrSilent) || errors.Is(err, errNotAsked)
+}
+
+// hosts puts questions to agents. It is safe for concurrent use.
+type hosts struct {
+	Sources
+	// permitted ends when the server refuses to pass a question on, which it says only out of band.
+	permitted context.Context //nolint:containedctx // It is a signal, and belongs to no call.
+
+	mu sync.Mutex
+	// silent spares a host that has not answered once the wait for each further question.
+	silent map[string]error
+}
+
+func newHosts(s Sources) *hosts {
+	permitted, refuse := context.WithCancelCause(context.Background())
+	if s.Conn == nil {
+		refuse(errors.New(s.WhyAlone))
+	} else {
+		others := s.Conn.ErrorHandler()
+		s.Conn.SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
+			if ask.IsRefusal(err) {
+				refuse(errors.New("this NATS user may not publish to ovsagentd.host.v1.>"))
+			} else if others != nil {
+				others(conn, sub, err)
+			}
+		})
+	}
+	return &hosts{Sources: s, permitted: permitted, silent: map[string]error{}}
+}
+
+// ask uses NATS, and failing that the local daemon if it is the host's.
+func (h *hosts) ask(ctx context.Context, host string, q trace.Question) (trace.Answer, error) {
+	a, err := h.askOverNATS(ctx, host, q)
+	if !isUnanswered(err) {
+		return a, err
+	}
+	if status, localErr := h.Local.Status(ctx); localErr != nil || status.Host != host {
+		return a, err
+	}
+	return h.Local.TracePart(ctx, q)
+}
+
+func (h *hosts) askOverNATS(ctx context.Context, host string, q trace.Question) (a trace.Answer, err error) {
+	h.mu.Lock()
+	err = h.silent[host]
+	h.mu.Unlock()
+	if err == nil && h.permitted.Err() == nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(h.permitted, cancel)()
+		if a, err = admin.AskTrace.Ask(ctx, h.Conn, host, q); err == nil {
+			return a, nil
+		}
+	}
+	if h.permitted.Err() != nil {
+		return a, fmt.Errorf("host %s %w, because %w", host, errNotAsked, context.Cause(h.permitted))
+	}
+	if errors.Is(err, ask.ErrSilent) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.silent[host] = err
+	}
+	return a, err
+}
