@@ -23,11 +23,12 @@ const (
 	natsGuide    = "docs/guides/nats-server.md"
 	qemu         = "docs/guides/qemu.md"
 	router       = "docs/guides/cloud.md"
+	trouble      = "docs/guides/troubleshooting.md"
 )
 
 func TestEveryGuideIsFollowed(t *testing.T) {
 	t.Parallel()
-	followed := []string{readme, backup, containers, controlPlane, install, microVMs, multiHost, natsGuide, qemu, router}
+	followed := []string{readme, backup, containers, controlPlane, install, microVMs, multiHost, natsGuide, qemu, router, trouble}
 	for _, page := range pages(t) {
 		if left := runnable(t, page); len(left) > 0 && strings.HasPrefix(page, "docs/guides/") && !slices.Contains(followed, page) {
 			t.Errorf("%s:%d: no test runs this block; follow the page here, or mark the block <!-- not run: REASON -->", page, left[0].line)
@@ -86,6 +87,7 @@ func TestACloud(t *testing.T) {
 	h1.await("ip netns exec web timeout 5 busybox wget -Y off -qO- http://10.2.0.2:5432/", "served")
 	webIPv6 := h1.run("ip -n web address show eth0 | grep -o '2001:[^/]*'")
 	outside.await("timeout 5 busybox wget -Y off -qO- http://["+strings.TrimSpace(webIPv6)+"]/", "served")
+	s.open(trouble, control).through("Why can't A reach B?", "on host h2, stopped at port db-1: no ingress rule")
 	page.through("5. Fail over")
 
 	s.open(controlPlane, control).through("Delete the VM's port",
