@@ -12,7 +12,7 @@ import (
 // Switch is a connected bridge, as *flows.Switch is.
 type Switch interface {
 	Dump() ([]flows.Installed, error)
-	Apply(flows.Change) error
+	ApplyWithMeters([]flows.Meter, flows.Change) error
 	Meters() (map[uint32]flows.Meter, error)
 	ChangeMeters(add, modify, remove []flows.Meter) error
 	FlushZones([]uint16) error
@@ -61,7 +61,7 @@ func (w *FlowWriter) perform(s *step) (err error) {
 	case apply:
 	}
 	if s.meters == nil {
-		return s.sw.Apply(s.change)
+		return s.sw.ApplyWithMeters(nil, s.change)
 	}
 	if s.kind == resync {
 		if err := w.readMeters(s); err != nil {
@@ -75,8 +75,8 @@ func (w *FlowWriter) perform(s *step) (err error) {
 	}
 	for _, do := range []func() error{
 		func() error { return s.flush(s.flushBefore) },
-		func() error { return s.sw.ChangeMeters(add, modify, nil) },
-		func() error { return s.sw.Apply(s.change) },
+		func() error { return s.sw.ChangeMeters(nil, modify, nil) },
+		func() error { return s.sw.ApplyWithMeters(add, s.change) },
 		func() error { return s.sw.ChangeMeters(nil, nil, remove) },
 		func() error { return s.flush(s.flushAfter) },
 	} {

@@ -209,8 +209,8 @@ func (c *Conn) exchange(reply func(Message) (bool, error), messages ...Message) 
 	return x.refused, nil
 }
 
-// Bundle commits the messages of AddFlow and DeleteFlow as one, and returns refusals as Exchange does. With
-// checkFirst it discards the bundle instead if any message was refused on arrival.
+// Bundle commits the messages of AddFlow and DeleteFlow as one, and returns refusals as Exchange does. Other messages
+// take effect on arrival. With checkFirst it discards the bundle instead if any message was refused on arrival.
 func (c *Conn) Bundle(messages []Message, checkFirst bool) (map[int]Error, error) {
 	x := c.begin(nil)
 	defer c.turn.Unlock()

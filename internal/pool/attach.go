@@ -145,19 +145,19 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 
 	// The store's round trips take longest, so the rest is done beside them.
 	var (
-		work             sync.WaitGroup
-		port             newPort
-		network          natskv.Network
-		notStored, unfit error
+		work                      sync.WaitGroup
+		port                      newPort
+		network                   natskv.Network
+		notStored, unfit, unnamed error
 	)
 	work.Go(func() { port, notStored = p.store(ctx, asked) })
+	work.Go(func() { network, unfit = p.fit(ctx, d, asked.Network) })
 	work.Go(func() {
 		// An agent that has the row before the record writes all of the port's flows in one bundle, which saves the
 		// switch a pass over its ports. Until the record is stored, the id could turn out to be another port's. So this
 		// is done only for an id that is the pool's own, or that is unused while no user can reach the device.
-		early := ownID || req.Netns == "" && p.isUnused(ctx, id)
-		if network, unfit = p.fit(ctx, d, asked.Network); unfit == nil && early {
-			unfit = p.name(ctx, d, asked)
+		if ownID || req.Netns == "" && p.isUnused(ctx, id) {
+			unnamed = p.name(ctx, d, asked)
 		}
 	})
 	ns := netns.None()
@@ -167,7 +167,7 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 		}
 	}
 	work.Wait()
-	if err := cmp.Or(notStored, unfit, err); err != nil {
+	if err := cmp.Or(notStored, unfit, unnamed, err); err != nil {
 		return attached, err
 	}
 	nic := plug.NICOf(port.Port, network)

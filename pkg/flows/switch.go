@@ -153,11 +153,17 @@ func (s *Switch) Dump() ([]Installed, error) {
 // The switch leaves a flow that it rejects on arrival out of the bundle and would commit the others, so Apply asks
 // before it commits. A change small enough to be read in one pass skips that round trip, which would put it behind
 // the switch's housekeeping; only such a change can be left partly applied by a RejectionError.
-func (s *Switch) Apply(c Change) error {
+func (s *Switch) Apply(c Change) error { return s.ApplyWithMeters(nil, c) }
+
+// ApplyWithMeters adds meters that the flows of c may name, and then is Apply. The switch gets both in one pass.
+func (s *Switch) ApplyWithMeters(meters []Meter, c Change) error {
 	if len(c.Add)+len(c.Delete) == 0 {
-		return nil
+		return s.ChangeMeters(meters, nil, nil)
 	}
-	messages := make([]openflow.Message, 0, len(c.Delete)+len(c.Add)+1)
+	messages := make([]openflow.Message, 0, len(meters)+len(c.Delete)+len(c.Add)+1)
+	for _, m := range meters {
+		messages = append(messages, openflow.MeterMod(openflow.AddMeter, m.wire()))
+	}
 	for _, f := range c.Delete {
 		messages = append(messages, openflow.DeleteFlow(openflow.Flow{Table: f.table, Priority: f.priority, Match: f.match}))
 	}
@@ -171,7 +177,10 @@ func (s *Switch) Apply(c Change) error {
 	r := &RejectionError{}
 	for _, i := range slices.Sorted(maps.Keys(refused)) {
 		r.Cause = cmp.Or[error](r.Cause, refused[i])
-		if i -= len(c.Delete); i >= 0 && i < len(c.Add) {
+		if i < len(meters) {
+			r.Meters = append(r.Meters, meters[i])
+		} else if i -= len(meters) + len(c.Delete); i >= 0 && i < len(c.Add) && len(r.Meters) == 0 {
+			// After a meter has been refused, a flow may be refused only for naming it.
 			r.Flows = append(r.Flows, c.Add[i])
 		}
 	}

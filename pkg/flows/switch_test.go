@@ -211,3 +211,19 @@ func TestPortsAndPacketsArrive(t *testing.T) {
 		t.Errorf("got %+v", d)
 	}
 }
+
+func TestMetersGoAheadOfTheirFlowsAndAreBlamedAlone(t *testing.T) {
+	b, meter := connect(t), flows.Meter{ID: 3, Rate: 100, Burst: 10}
+	limited := func(priority uint16, id uint32) flows.Change {
+		return flows.Change{Add: []flows.Flow{flows.New(1, priority).Do(flows.Limit(id), flows.Output(1))}}
+	}
+	labtest.Must(t, b.ApplyWithMeters([]flows.Meter{meter}, limited(1, meter.ID)))
+	impossible := flows.Meter{ID: 4} // It has no rate.
+	err := b.ApplyWithMeters([]flows.Meter{impossible}, limited(2, impossible.ID))
+	if r, ok := errors.AsType[*flows.RejectionError](err); !ok || len(r.Meters) != 1 || r.Meters[0] != impossible || len(r.Flows) > 0 {
+		t.Errorf("a meter without a rate: %#v", err)
+	}
+	if installed := labtest.Get(b.Dump())(t); len(installed) != 1 || installed[0].Flow.Meter() != meter.ID {
+		t.Errorf("the switch has %v", installed)
+	}
+}

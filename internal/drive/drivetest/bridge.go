@@ -37,8 +37,11 @@ func (b *Bridge) Dump() ([]flows.Installed, error) {
 	return append(all, b.host.foreign[b.name]...), nil
 }
 
-// Apply implements drive.Switch.
-func (b *Bridge) Apply(c flows.Change) error {
+// ApplyWithMeters implements drive.Switch.
+func (b *Bridge) ApplyWithMeters(meters []flows.Meter, c flows.Change) error {
+	if err := b.ChangeMeters(meters, nil, nil); err != nil {
+		return err
+	}
 	refusal := &flows.RejectionError{Cause: errors.New("table full")}
 	for _, f := range c.Add {
 		if b.Refuses != nil && b.Refuses(f) {
