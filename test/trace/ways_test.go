@@ -61,6 +61,7 @@ func tellsEachHostsPart(t *testing.T, c *cloudtest.Cloud) {
 	h, web := c.Host("h1"), c.VM("web")
 	labtest.Must(t, c.VM("peer").AddAddrs(lab.Prefixes("10.1.0.99/24")...))
 	waitTrace(t, h, "--from web --to "+farAway, "unknown [h3 h1 /", "leaves the cloud", "has not learned the MAC of its next hop 203.0.113.1")
+	waitTrace(t, h, "--from shop --to db", "dropped", "does not get to port db", "leaves the cloud")
 	waitTrace(t, h, "--from web --to shop", "delivered [h3 h1 h2 h3 / h3 h2 h1 h3]", "reaches port shop")
 	labtest.WantReach(t, web, lab.TCP(c.VM("db"), 5432), lab.Ping(c.VM("legacy")), pingOf(farAway), pingOf("203.0.113.20"),
 		pingOf("203.0.113.11"), pingOf("10.1.0.99"), lab.Ping(c.VM("peer")).V6())

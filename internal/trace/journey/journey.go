@@ -127,7 +127,7 @@ func (t *tracer) check(ctx context.Context, w way, goal *port) way {
 	switch {
 	case goal != nil && goal.host == "" && !t.isLentOut(ctx, goal):
 		w.Outcome = Outcome{trace.Dropped, fmt.Sprintf("port %s is bound to no host", goal.id)}
-	case w.Verdict != trace.Delivered, goal != nil && d != nil && (d.Port == goal.id || goal.host == ""):
+	case w.Verdict != trace.Delivered && w.outside == nil, goal != nil && d != nil && (d.Port == goal.id || goal.host == ""):
 	case d != nil && !d.Final && !t.givenMAC:
 		w.Reason += fmt.Sprintf(", its next hop; what that guest does with a packet for %s was not judged", d.Header.Destination)
 		if goal != nil || t.Store == nil || t.isInCloud(ctx, d.Header.Destination) {
