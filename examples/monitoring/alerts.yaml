@@ -56,6 +56,27 @@ groups:
         annotations:
           summary: "{{ $value }} ports on {{ $labels.instance }} cannot be wired"
           description: "'ovsagentd ports' gives the reasons."
+      - alert: OvsagentdTunnelsDown
+        expr: ovsagentd_tunnels{state="down"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tunnels from {{ $labels.instance }} are down"
+          description: "'ovsagentd get tunnels' names the peers. A dead host raises this on every host that shares a network with it."
+      - alert: OvsagentdHostCutOff
+        expr: ovsagentd_tunnels{state="down"} > 1 and on (instance) ovsagentd_tunnels{state="up"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches none of its peers"
+          description: "Its VMs reach no other host. Look at its underlay link, its routes and its firewall."
+      - alert: OvsagentdUnderlayMTUTooSmall
+        expr: ovsagentd_tunnels_mtu_too_small > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tunnels from {{ $labels.instance }} lose large packets"
+          description: "'ovsagentd status' gives the size that passes and the size needed. Raise the underlay's MTU, or lower the networks'."
       - alert: OvsagentdSlowBinds
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(ovsagentd_bind_duration_seconds_bucket[15m]))) > 1
         for: 15m

@@ -91,6 +91,8 @@ type View struct {
 	natskv.Resources
 	PortStates []natskv.PortState `json:"port_states,omitzero"`
 	Agents     []natskv.Agent     `json:"agents,omitzero"`
+	// Tunnels is there only if the request names that kind.
+	Tunnels []natskv.Tunnel `json:"tunnels,omitzero"`
 	// Unreadable has the stored resources that are left out because they cannot be decoded.
 	Unreadable []Fault `json:"unreadable,omitempty"`
 }

@@ -102,6 +102,7 @@ func (v View) keep(passes func(natskv.Ref) bool) View {
 		return !passes(natskv.Ref{Kind: natskv.KindPort, ID: s.ID})
 	})
 	v.Agents = slices.DeleteFunc(slices.Clone(v.Agents), func(a natskv.Agent) bool { return !passes(natskv.Ref{Kind: KindAgent, ID: a.Host}) })
+	v.Tunnels = slices.DeleteFunc(slices.Clone(v.Tunnels), func(t natskv.Tunnel) bool { return !passes(tunnelRef(t)) })
 	return v
 }
 
@@ -118,7 +119,7 @@ func (v View) Since(earlier View) (changed View, gone []natskv.Ref, err error) {
 	return v.keep(func(ref natskv.Ref) bool { return now[ref] != then[ref] }), gone, errors.Join(errNow, errThen)
 }
 
-// digests returns a text for each resource and agent that changes with it.
+// digests returns a text for each resource, agent and tunnel that changes with it.
 func (v View) digests() (map[natskv.Ref]string, error) {
 	fields, err := resource.FieldsOf(v.Resources)
 	all := map[natskv.Ref]string{}
@@ -131,6 +132,9 @@ func (v View) digests() (map[natskv.Ref]string, error) {
 	for _, a := range v.Agents {
 		a.LastSeen = time.Time{}
 		all[natskv.Ref{Kind: KindAgent, ID: a.Host}] = fmt.Sprint(a)
+	}
+	for _, t := range v.Tunnels {
+		all[tunnelRef(t)] = fmt.Sprint(t)
 	}
 	return all, err
 }

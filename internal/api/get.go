@@ -44,9 +44,9 @@ func (r GetRequest) parse() (q query, err error) {
 	switch {
 	case q.kind == "" && len(q.IDs) > 0:
 		return q, refusef("kind", "is required with ids")
-	case q.kind == KindAgent && r.Selector != "":
-		return q, refusef("selector", "agents have no labels")
-	case r.On != "" && !slices.Contains(placed, q.kind):
+	case (q.kind == KindAgent || q.kind == KindTunnel) && r.Selector != "":
+		return q, refusef("selector", "%s have no labels", KindName(q.kind))
+	case r.On != "" && q.kind != KindTunnel && !slices.Contains(placed, q.kind):
 		return q, refusef("on", "%s are not on a host", KindName(q.kind))
 	case r.Network != "" && !slices.Contains(placed, q.kind):
 		return q, refusef("network", "%s are not on a network", KindName(q.kind))
@@ -70,11 +70,14 @@ func (s *Store) Get(ctx context.Context, req GetRequest) (View, error) {
 }
 
 func (s *Store) view(ctx context.Context, q query) (v View, err error) {
-	if len(q.IDs) == 0 {
+	if len(q.IDs) == 0 || q.kind == KindTunnel {
 		if err := s.listings.Acquire(ctx, 1); err != nil {
 			return v, err
 		}
 		defer s.listings.Release(1)
+	}
+	if q.kind == KindTunnel {
+		return s.tunnels(ctx, q)
 	}
 	if q.kind != KindPortState && q.kind != KindAgent {
 		if v, err = s.resources(ctx, q); err != nil {
@@ -156,8 +159,11 @@ func (s *Store) Watch(ctx context.Context, req WatchRequest) (WatchReply, error)
 		return WatchReply{}, err
 	}
 	// Named resources are picked from the list of their kind, since they may be absent for now.
-	named := q.IDs
-	q.IDs, q.Unverified = nil, true
+	var named []string
+	if q.kind != KindTunnel {
+		named, q.IDs = q.IDs, nil
+	}
+	q.Unverified = true
 	limited, cancel := context.WithTimeout(ctx, req.Timeout.orDefault())
 	defer cancel()
 	reply := WatchReply{Cursor: req.Cursor}

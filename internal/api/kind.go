@@ -13,10 +13,13 @@ import (
 const (
 	KindPortState natskv.Kind = "port_state"
 	KindAgent     natskv.Kind = "agent"
+	KindTunnel    natskv.Kind = "tunnel"
 )
 
 // GettableKinds lists what a GetRequest can name.
-func GettableKinds() []natskv.Kind { return append(natskv.Kinds(), KindPortState, KindAgent) }
+func GettableKinds() []natskv.Kind {
+	return append(natskv.Kinds(), KindPortState, KindAgent, KindTunnel)
+}
 
 // DeletableKinds lists what a DeleteRequest can name.
 func DeletableKinds() []natskv.Kind { return append(natskv.Kinds(), KindAgent) }

@@ -20,11 +20,11 @@ func (a *app) getCommand() *cobra.Command {
 	var req api.GetRequest
 	cmd := &cobra.Command{
 		Use:   "get [KIND [ID...]]",
-		Short: "Show resources, port states and agents, cloud-wide",
+		Short: "Show resources, port states, agents and tunnels, cloud-wide",
 		Long: "Get shows what is stored, and what the hosts report. Its YAML and JSON can be applied again.\n" +
 			"KIND is one of " + strings.Join(api.KindNames(kinds), ", ") + ".",
 		Example: "  ovsagentd get ports --on h1 --watch\n  ovsagentd get -l app=shop\n  ovsagentd get security-group web\n" +
-			"  ovsagentd get -o yaml > backup.yaml",
+			"  ovsagentd get tunnels --on h1\n  ovsagentd get -o yaml > backup.yaml",
 		ValidArgsFunction: completeKind(api.KindNames(kinds)...),
 	}
 	addSelectorFlag(cmd, &req.Selector, "show only what has these `labels`, such as app=shop,tier!=db")

@@ -55,6 +55,8 @@ func fillView(t *table, req api.GetRequest, v api.View) {
 		t.linef("Nothing matches.")
 	case kind == api.KindAgent:
 		t.linef("No agent has reported. Start one with 'ovsagentd run'.")
+	case kind == api.KindTunnel:
+		t.linef("No tunnels. Hosts probe each other once they share a vxlan, gre or geneve network.")
 	case kind == "":
 		t.linef("No resources. Create them with 'ovsagentd apply -f FILE'.")
 	default:
@@ -65,6 +67,9 @@ func fillView(t *table, req api.GetRequest, v api.View) {
 func tablesOf(req api.GetRequest, v api.View) []natskv.Table {
 	if natskv.Kind(req.Kind) == api.KindPortState {
 		return []natskv.Table{tabulate(v.PortStates, portStateCells, "PORT", "HOST", "STATE", "PLUGGED", "REVISION", "SINCE", "REASON")}
+	}
+	if natskv.Kind(req.Kind) == api.KindTunnel {
+		return []natskv.Table{tunnelTable(v.Tunnels)}
 	}
 	tables := v.Tables()
 	for i, t := range tables {

@@ -52,6 +52,7 @@ func fillStatus(t *table, s admin.Status) {
 		ports = append(ports, fmt.Sprintf("%d %s", s.Ports[state], state))
 	}
 	t.row("Ports:", strings.Join(ports, ", "))
+	fillTunnels(t, s.Tunnels)
 	guard := s.Guard
 	if guard == "on" {
 		guard = fmt.Sprintf("on %d devices; dropped %d frames from foreign MACs, %d over the rate",

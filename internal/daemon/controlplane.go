@@ -31,6 +31,8 @@ type controlPlane struct {
 	close   func()
 	// conn is the agent's connection to NATS, and nil under Neutron.
 	conn *nats.Conn
+	// store is the transport on conn, without the saved state.
+	store *natskv.Transport
 }
 
 func openControlPlane(ctx context.Context, cfg *config.Config, o Options) (plane controlPlane, err error) {
@@ -79,7 +81,7 @@ func openNATS(cfg *config.Config, o Options, connect func(natsembed.Options) (*n
 		conn.Close()
 		return controlPlane{}, err
 	}
-	return controlPlane{Transport: t, run: t.Run, inForce: func() {}, close: conn.Close, conn: conn, health: func() admin.ControlPlane {
+	return controlPlane{Transport: t, run: t.Run, inForce: func() {}, close: conn.Close, conn: conn, store: t, health: func() admin.ControlPlane {
 		h := t.Health()
 		return admin.ControlPlane{
 			Connected: h.Connected, Fresh: h.Fresh, Since: h.Since, Reason: h.Reason, Undecodable: uint64(max(h.Undecodable, 0)),
@@ -104,7 +106,7 @@ func openEmbedded(cfg *config.Config, o Options) (controlPlane, error) {
 	}
 	runAPI := func(ctx context.Context) error { return serveAPI(ctx, cfg, o, server.Connect, nil) }
 	return controlPlane{
-		Transport: client.Transport, run: together(client.run, server.Run, runAPI), inForce: server.Checkpoint, conn: client.conn,
+		Transport: client.Transport, run: together(client.run, server.Run, runAPI), inForce: server.Checkpoint, conn: client.conn, store: client.store,
 		health: func() admin.ControlPlane {
 			h := client.health()
 			if problem := server.Problem(); problem != "" && !h.Fresh {
@@ -132,7 +134,7 @@ func withSavedState(plane controlPlane, cfg *config.Config, o Options) controlPl
 		},
 	})
 	return controlPlane{
-		Transport: saved, run: together(plane.run, saved.Run), inForce: plane.inForce, conn: plane.conn,
+		Transport: saved, run: together(plane.run, saved.Run), inForce: plane.inForce, conn: plane.conn, store: plane.store,
 		health: func() admin.ControlPlane {
 			h := plane.health()
 			if freshAt, inUse := saved.InUse(); inUse {

@@ -79,6 +79,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 		trim.busy()
 		plane.inForce()
 	}
+	if plane.store != nil {
+		settings.OnTunnels, settings.FindPeer = plane.store.ReportTunnels, plane.store.FindPeer
+	}
 	agent, err := reconcile.New(settings, plane)
 	if err != nil {
 		return err

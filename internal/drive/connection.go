@@ -86,7 +86,7 @@ func (d *Driver) connect(ctx context.Context, b *wish.Bridge, row string) *sessi
 	s := &session{row: row, stop: stop, ports: events.NewBus[flows.OFPort, OpenPort](d.wake)}
 	log := d.log.With().Str("bridge", b.Name).Logger()
 	names := map[flows.OFPort]string{}
-	isIntegration := b.Role == pipeline.IntegrationRole
+	isIntegration, listen := b.Role == pipeline.IntegrationRole, d.sideListeners[b.Name]
 	bridge := flows.Bridge{
 		Socket: d.config.Socket(b.Name), Timeout: d.config.RequestTimeout, Probe: d.config.OVSDB.Timeout,
 		MatchFragments: isIntegration,
@@ -98,6 +98,8 @@ func (d *Driver) connect(ctx context.Context, b *wish.Bridge, row string) *sessi
 		PacketIn: func(p flows.PacketIn) {
 			if sw := s.sw.Load(); sw != nil && isIntegration {
 				d.dispatcher.submit(packetIn{p, sw})
+			} else if listen != nil {
+				listen(p)
 			}
 		},
 	}

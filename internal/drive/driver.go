@@ -66,6 +66,7 @@ type Driver struct {
 	dbWriter         *dbWriter
 	reporter         *reporter
 	dispatcher       *dispatcher
+	sideListeners    map[string]func(flows.PacketIn)
 	firstPackets     *events.Bus[string, time.Time]
 }
 
@@ -84,7 +85,8 @@ func New(h *wish.Host, cfg Config, t transport.Transport) *Driver {
 		database: newDatabase(wake), sessions: map[string]*session{}, inbox: NewInbox(wake),
 		batches: make(chan *Batch, 1), results: make(chan *Batch, 1),
 		dbWriter: newDBWriter(cfg.OVSDB, cfg.Log, wake), reporter: newReporter(t, cfg.Log, wake),
-		dispatcher: newDispatcher(cfg.Log), firstPackets: events.NewBus[string, time.Time](wake),
+		dispatcher: newDispatcher(cfg.Log), sideListeners: map[string]func(flows.PacketIn){},
+		firstPackets: events.NewBus[string, time.Time](wake),
 	}
 	d.Planner = NewPlanner(h, cfg.Options, publisher{d.dbWriter, d.reporter})
 	return d
@@ -98,6 +100,17 @@ func (d *Driver) Wake() chan<- struct{} { return d.wake }
 
 // Listen gives fn, which must not wait, every frame that a table sends to the agent. A service calls it from its Start.
 func (d *Driver) Listen(t pipeline.Table, fn func(flows.PacketIn)) { d.dispatcher.listeners[t] = fn }
+
+// ListenOnSide is Listen for all frames that a side bridge sends to the agent. They do not queue behind br-int's.
+func (d *Driver) ListenOnSide(bridge string, fn func(flows.PacketIn)) { d.sideListeners[bridge] = fn }
+
+// SideConnection returns the present connection to a side bridge, or nil.
+func (d *Driver) SideConnection(bridge string) *flows.Switch {
+	if s := d.sessions[bridge]; s != nil {
+		return s.sw.Load()
+	}
+	return nil
+}
 
 // WhenWritten calls fn on the loop's goroutine once the switch has all flows that are wanted now.
 func (d *Driver) WhenWritten(fn func()) {

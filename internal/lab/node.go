@@ -89,6 +89,15 @@ func (n *Node) SetUnderlay(connected bool) error {
 	return setMember(n.underlayPort, n.lab.underlay, connected)
 }
 
+// SetUnderlayMTU makes the wire silently drop the larger packets that are for this node. A veth lets four bytes more pass.
+func (n *Node) SetUnderlayMTU(mtu int) error {
+	link, err := netlink.LinkByName(n.underlayPort)
+	if err != nil {
+		return fmt.Errorf("find %s: %w", n.underlayPort, err)
+	}
+	return netlink.LinkSetMTU(link, mtu)
+}
+
 func setMember(dev string, wire netlink.Link, member bool) error {
 	link, err := netlink.LinkByName(dev)
 	if err != nil {

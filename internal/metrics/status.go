@@ -28,6 +28,7 @@ func (look statusCollector) Collect(ch chan<- prometheus.Metric) {
 	out.flag("synced", "Whether every bridge has been brought up to date since the start.", s.Synced)
 	out.flag("ovsdb_connected", "Whether ovsdb-server is connected.", s.OVSDBConnected)
 	out.controlPlane(s)
+	out.tunnels(s.Tunnels)
 	for state, n := range s.Ports {
 		out.gauge("ports", "Ports that are bound or plugged here.", float64(n), "state", string(state))
 	}

@@ -111,7 +111,7 @@ func (s *Set) document(d *decoder, doc *yaml.Node, field string) {
 // isIgnored reports whether a top-level key holds no resources: it is the status that `get -o json` prints beside
 // them, or a home for anchors.
 func isIgnored(key string) bool {
-	return key == "port_states" || key == "agents" || strings.HasPrefix(key, "x-")
+	return key == "port_states" || key == "agents" || key == "tunnels" || strings.HasPrefix(key, "x-")
 }
 
 // Err lists the faults that Read found, or is nil.

@@ -26,6 +26,8 @@ type Agent struct {
 	guard    *service.Guard
 	// hybrid is nil unless the control plane is Neutron.
 	hybrid *service.Hybrid
+	// tunnels is nil unless the host probes its tunnels.
+	tunnels *service.Tunnels
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.

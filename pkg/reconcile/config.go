@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -58,6 +59,12 @@ type Config struct {
 	OnBind func(time.Duration)
 	// OnBatch, if set, is told how many flows each batch changed, and how long it took.
 	OnBatch func(flows int, took time.Duration)
+	// OnTunnels, if set, is told the state of all tunnels once the switch answers other hosts' probes, and after each
+	// change. It must not wait.
+	OnTunnels func([]transport.Tunnel)
+	// FindPeer, if set, returns the name of the host whose switch answers probes at an address, or nothing if there is
+	// none. Without it, a silent peer is taken to be down only if it has answered before.
+	FindPeer func(context.Context, netip.Addr) (host string, err error)
 }
 
 // Tunnels configures br-tun, which exists only if there are Types.

@@ -56,6 +56,7 @@ func (c Config) features() feature.Options {
 		Bridge: c.TunnelBridge, PatchToTunnel: c.PatchToTunnel, PatchToIntegration: c.PatchToIntegration,
 		Types: t.Types, LocalIP: t.LocalIP, VXLANPort: t.VXLANPort, MayFragment: t.MayFragment, Checksum: t.Checksum,
 		DSCP: t.DSCP, InheritDSCP: t.InheritDSCP, ARPResponder: t.ARPResponder, EndpointsFollowReports: t.EndpointsFollowReports,
+		Probes: c.probesTunnels(),
 	}
 	d := c.DHCP
 	o.DHCP = dhcp.Options{Disabled: d.Disabled, Server: dhcp.Server{

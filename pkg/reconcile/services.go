@@ -30,6 +30,10 @@ func (a *Agent) services() []drive.Service {
 			&service.Routers{Router: f.Router, Outside: f.Outside, ProbeInterval: c.Routing.ProbeInterval, Log: c.Log},
 			&service.Adverts{Feature: f.Advert}, &service.Resolver{Feature: f.Names, Forwarders: c.Routing.Forwarders}, &service.Metadata{Feature: f.Metadata})
 	}
+	if c.probesTunnels() {
+		a.tunnels = service.NewTunnels(&service.Tunnels{Feature: f.Tunnel, Bridge: c.TunnelBridge, Report: c.OnTunnels, FindPeer: c.FindPeer, Log: c.Log})
+		all = append(all, a.tunnels)
+	}
 	if len(c.SharedDevices) > 0 {
 		all = append(all, &service.FDB{Log: c.Log, Feature: f.FDB})
 	}

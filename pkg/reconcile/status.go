@@ -34,6 +34,8 @@ type Status struct {
 	Guard          string `json:"guard"`
 	GuardedDevices int    `json:"guarded_devices"`
 	Counts         Counts `json:"counts"`
+
+	Tunnels TunnelStatus `json:"tunnels"`
 }
 
 // BridgeStatus is the state of one managed bridge.
@@ -100,6 +102,7 @@ type Timeline struct {
 func (a *Agent) Status(ctx context.Context) (s Status, err error) {
 	var program *guard.Guard
 	err = a.driver.Ask(ctx, func() { s, program = a.status(), a.guard.Program })
+	s.Tunnels = a.tunnelStatus()
 	if err == nil && program != nil {
 		t := program.Totals()
 		s.GuardedDevices = t.Devices

@@ -105,7 +105,7 @@ func (s Settings) options() feature.Options {
 		},
 		Tunnel: tunnel.Options{
 			Bridge: "br-tun", PatchToTunnel: "patch-tun", PatchToIntegration: "patch-int",
-			Types: s.Tunnels, LocalIP: s.LocalIP, VXLANPort: tunnel.DefaultVXLANPort, ARPResponder: s.ARPResponder,
+			Types: s.Tunnels, LocalIP: s.LocalIP, VXLANPort: tunnel.DefaultVXLANPort, ARPResponder: s.ARPResponder, Probes: s.Routers,
 		},
 		Trunk: trunk.Options{Bridges: true},
 		QoS:   qos.Options{Enabled: s.QoS},

@@ -1,8 +1,6 @@
 package outside
 
 import (
-	"encoding/binary"
-	"net/netip"
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/inet"
@@ -14,19 +12,10 @@ import (
 )
 
 // Which host is a router's gateway is one learned flow on each of its gateway hosts, so it outlasts their agents. Three
-// kinds of frame deal with it, and flows alone answer and obey them. They are link-local UDP over IPv6 to
-// routing.ControlPort, with their contents in the fields that a switch can match and write:
+// kinds of control frame deal with it, routing.OpProbe, OpAnswer and OpClaim, and flows alone answer and obey them:
 //
 //	source address       ends with the router's key
 //	destination address  ends with the HostID of the owner, and the asker's tick
-//	source port          the kind
-const (
-	// opProbe asks a host who it takes for the owner, and opAnswer says so.
-	opProbe = 1 + iota
-	opAnswer
-	// opClaim makes a host the owner. It is a broadcast from the gateway MAC, so switches learn where that is now.
-	opClaim
-)
 
 // heardLimit is for the answers about one router.
 func heardLimit() flows.Meter { return flows.Meter{Packets: true, Rate: 200, Burst: 100} }
@@ -34,34 +23,26 @@ func heardLimit() flows.Meter { return flows.Meter{Packets: true, Rate: 200, Bur
 // ownerOffset is that of the owner's lowest bit in the destination address.
 const ownerOffset, ownerBits = 32, 32
 
-func control(operation uint64) match.Packet {
-	return routing.Control().And(flows.Eq(flows.UDPSrc, operation))
-}
-
-func linkLocal(suffix uint64) netip.Addr {
-	return netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64([]byte{0xfe, 0x80, 7: 0}, suffix)))
-}
-
 func tellAgent() flows.Action {
 	return flows.Sequence(flows.Move(pipeline.RegRouter, pipeline.RegPort), Heard.Run())
 }
 
 func fillInAnswer() flows.Action {
-	return flows.Sequence(flows.Load(flows.UDPSrc, opAnswer), flows.MoveBits(routing.RegOwner, 0, flows.IPv6Dst, ownerOffset, ownerBits))
+	return flows.Sequence(flows.Load(flows.UDPSrc, routing.OpAnswer), flows.MoveBits(routing.RegOwner, 0, flows.IPv6Dst, ownerOffset, ownerBits))
 }
 
 func controlFlows(host transport.MAC) []flows.Flow {
-	probe, fromOthers := control(opProbe), pipeline.FromUplink.On()
+	probe, fromOthers := routing.ControlOf(routing.OpProbe), pipeline.FromUplink.On()
 	return slices.Concat(
 		routing.Sort.Each(pipeline.Normal, []match.Packet{probe.And(match.ToMAC(host)), probe.And(match.ToMAC(inet.Broadcast()))}, fromOthers,
 			fillInAnswer(), flows.Move(flows.EthSrc, flows.EthDst), flows.LoadBytes(flows.EthSrc, host[:]),
 			flows.ComeFrom(flows.Controller), pipeline.Leaving.Run()),
-		routing.Sort.Each(pipeline.Normal, []match.Packet{control(opAnswer).And(match.ToMAC(host), routing.FromOurs())}, fromOthers, tellAgent()),
+		routing.Sort.Each(pipeline.Normal, []match.Packet{routing.ControlOf(routing.OpAnswer).And(match.ToMAC(host), routing.FromOurs())}, fromOthers, tellAgent()),
 		routing.Sort.Each(pipeline.Low+1, []match.Packet{routing.Control()}, pipeline.Always()))
 }
 
 func (s side) aboutRouter() flows.Match {
-	return match.Address(flows.IPv6Src, linkLocal(uint64(s.router)))
+	return match.Address(flows.IPv6Src, routing.ControlAddress(uint64(s.router)))
 }
 
 // hearingFlows hands a router the control frames of its gateway hosts. The external network has other tenants' ports too,
@@ -79,7 +60,7 @@ func claimFlows(s side) []flows.Flow {
 	const maxFlows = 4 // There is one, but the switch counts a flow that is being replaced.
 	mac, about := routing.GatewayMAC(s.router), s.aboutRouter()
 	return []flows.Flow{
-		routing.Sort.Flow(pipeline.Normal, control(opClaim).And(routing.Is(s.router), pipeline.FromUplink.On(), match.FromMAC(mac), about)...).
+		routing.Sort.Flow(pipeline.Normal, routing.ControlOf(routing.OpClaim).And(routing.Is(s.router), pipeline.FromUplink.On(), match.FromMAC(mac), about)...).
 			Do(flows.MoveBits(flows.IPv6Dst, ownerOffset, routing.RegOwner, 0, ownerBits), flows.Learn(flows.Learning{
 				Group: uint64(s.router), Table: uint8(routing.Owner), Priority: pipeline.Normal, Max: maxFlows,
 				Match: []flows.Copy{{From: pipeline.RegRouter, To: pipeline.RegRouter}}, Load: []flows.Copy{{From: routing.RegOwner, To: routing.RegOwner}},
@@ -88,10 +69,8 @@ func claimFlows(s side) []flows.Flow {
 }
 
 func controlFrame(from, to transport.MAC, operation uint16, router pipeline.Key, owner routing.HostID, at tick) []byte {
-	return inet.Datagram{
-		SrcMAC: from, DstMAC: to, Src: netip.AddrPortFrom(linkLocal(uint64(router)), operation),
-		Dst: netip.AddrPortFrom(linkLocal(uint64(owner)<<ownerOffset|uint64(at)), routing.ControlPort),
-	}.Frame()
+	src, dst := routing.ControlEnds(operation, uint64(router), uint64(owner)<<ownerOffset|uint64(at))
+	return inet.Datagram{SrcMAC: from, DstMAC: to, Src: src, Dst: dst}.Frame()
 }
 
 func onWire(vlan pipeline.VLAN, frame []byte) routing.Injection {
@@ -100,19 +79,19 @@ func onWire(vlan pipeline.VLAN, frame []byte) routing.Injection {
 
 // probe asks another host, or all of them, on one segment.
 func (e *Election) probe(s *seat, vlan pipeline.VLAN, to transport.MAC) routing.Injection {
-	return onWire(vlan, controlFrame(e.host, to, opProbe, s.key, 0, e.now))
+	return onWire(vlan, controlFrame(e.host, to, routing.OpProbe, s.key, 0, e.now))
 }
 
 // probeSelf asks this host's own switch.
 func (e *Election) probeSelf(s *seat) routing.Injection {
 	return routing.Injection{
-		Frame:  controlFrame(e.host, e.host, opProbe, s.key, 0, e.now),
+		Frame:  controlFrame(e.host, e.host, routing.OpProbe, s.key, 0, e.now),
 		Action: flows.Sequence(s.key.Load(pipeline.RegRouter), routing.AskOwner(), fillInAnswer(), tellAgent()),
 	}
 }
 
 func claimFrame(s *seat, owner routing.HostID) []byte {
-	return controlFrame(routing.GatewayMAC(s.key), inet.Broadcast(), opClaim, s.key, owner, 0)
+	return controlFrame(routing.GatewayMAC(s.key), inet.Broadcast(), routing.OpClaim, s.key, owner, 0)
 }
 
 // teach tells this host's own switch who the owner is.
@@ -144,7 +123,6 @@ type Answer struct {
 // ParseAnswer reads a frame from the table Heard.
 func ParseAnswer(state routing.State, frame []byte) (Answer, bool) {
 	p, err := inet.Parse(frame)
-	contents := p.Dst.As16()
-	owner, at := binary.BigEndian.Uint32(contents[8:]), binary.BigEndian.Uint32(contents[12:])
-	return Answer{state.Router, p.SrcMAC, state.VLAN, routing.HostID(owner), tick(at)}, err == nil
+	contents := routing.ControlContents(p.Dst)
+	return Answer{state.Router, p.SrcMAC, state.VLAN, routing.HostID(contents >> ownerOffset), tick(contents)}, err == nil
 }

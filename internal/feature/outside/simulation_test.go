@@ -164,7 +164,7 @@ func (s *simulation) receive(from, to int, vlan pipeline.VLAN, p inet.Packet, fr
 	}
 	h := s.hosts[to]
 	a, _ := ParseAnswer(routing.State{Router: key, VLAN: vlan}, frame)
-	if p.Payload[1] == opProbe {
+	if p.Payload[1] == routing.OpProbe {
 		a.From, a.Owner = h.mac, h.owners[key]
 		s.queue = append(s.queue, func() { s.inject(from, s.hosts[from].agent.Hear(a)) })
 	} else if _, isGateway := h.seats[key]; isGateway {

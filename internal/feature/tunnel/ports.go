@@ -25,6 +25,9 @@ func (f *Feature) reconcilePort(v *wish.View, kind transport.NetworkType) {
 	}
 	if port := f.bridge.OFPort(v, name); port != 0 {
 		f.bridge.Install(v, admitPort(port, kind)...)
+		if f.options.Probes {
+			f.bridge.Install(v, sendProbes(port, kind))
+		}
 	} else if f.Devices.At(v, name).Error == "" && f.bridge.State(v).Held {
 		f.bridge.Await(v, wish.Waiting("tunnel port "+name))
 	}

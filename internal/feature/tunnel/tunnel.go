@@ -27,6 +27,9 @@ type Options struct {
 
 	ARPResponder           bool
 	EndpointsFollowReports bool
+
+	// Probes adds the flows that send and answer probes, and keeps the list of paths to probe.
+	Probes bool
 }
 
 // Unserved returns why a host with these options cannot carry a tunnel segment, or nothing if it can.
@@ -37,6 +40,8 @@ func (o Options) Unserved(s transport.Segment) string {
 		return fmt.Sprintf("tunnel type %s is not in agent.tunnel_types", s.Type)
 	case s.Type != transport.GRE && s.ID > maxVNI:
 		return fmt.Sprintf("%s id %d is above %d", s.Type, s.ID, maxVNI)
+	case o.Probes && s.ID == probeKey:
+		return fmt.Sprintf("%s id %d is kept for probes", s.Type, s.ID)
 	}
 	return ""
 }
@@ -48,6 +53,8 @@ type Feature struct {
 	// bridge is nil on a host without tunnels.
 	bridge  *wish.Bridge
 	remotes *graph.Derived[remoteKey, struct{}]
+	// shared has an offer for each network of each peer.
+	shared *graph.Offers[Path, Shared]
 }
 
 // Register adds the feature to h.
@@ -60,6 +67,12 @@ func Register(h *wish.Host, o Options) *Feature {
 	f.bridge = h.AddSide(o.Bridge, pipeline.TunnelRole, wish.Side{Near: o.PatchToTunnel, Far: o.PatchToIntegration, FirstTable: tunResponder})
 	f.bridge.Layout.Declare(tables()...)
 	f.bridge.Fixed = append(f.bridge.Fixed, fixedFlows()...)
+	if o.Probes {
+		f.shared = graph.NewOffers[Path, Shared](h.Graph).Tracked()
+		f.bridge.Layout.Declare(probeTables()...)
+		f.bridge.Layout.Lead(map[pipeline.Table][]pipeline.Table{tunIn: {tunPeers, tunHeard}})
+		f.bridge.Fixed = append(f.bridge.Fixed, probeFlows(o.LocalIP)...)
+	}
 
 	h.Hooks.SwitchKnown = append(h.Hooks.SwitchKnown, func() {
 		for _, kind := range o.Types {
@@ -133,6 +146,7 @@ func (f *Feature) reconcileRemote(v *wish.View, k remoteKey, _ struct{}) struct{
 		case transport.Peer:
 			if f.Reaches(record.Addr) {
 				f.admit(v, k.segment, record)
+				f.share(v, k, record.Addr)
 				f.bridge.Install(v, floodTo(k.VLAN, record.Addr)...)
 				f.Floods.Offer(v, wish.FloodCopy{VLAN: k.VLAN, To: receiverOf(record)}, struct{}{})
 			}

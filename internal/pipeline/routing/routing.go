@@ -9,7 +9,6 @@ import (
 	"math"
 	"net/netip"
 
-	"github.com/ovsagentd/ovsagentd/internal/ipproto"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/match"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
@@ -205,14 +204,6 @@ func Expiring() (all []match.Packet) {
 		all = append(all, p.And(flows.Eq(flows.IPTTL, 0)), p.And(flows.Eq(flows.IPTTL, 1)))
 	}
 	return all
-}
-
-// ControlPort is the UDP port of the frames between gateway hosts.
-const ControlPort = 42448
-
-// Control matches those frames.
-func Control() match.Packet {
-	return match.IPv6().Protocol(ipproto.UDP).And(flows.InPrefix(flows.IPv6Dst, netip.MustParsePrefix("fe80::/64")), flows.Eq(flows.UDPDst, ControlPort))
 }
 
 // Entries returns the flows by which a router or an external network takes from Forward the frames that may concern it.

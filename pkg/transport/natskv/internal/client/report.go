@@ -116,7 +116,7 @@ func (r *reporter) heartbeat() schema.Heartbeat {
 		Version: opts.Version, TunnelIP: opts.TunnelIP, Fresh: h.Fresh, Store: h.Store, StoreDamaged: r.client.foundDamage(),
 		SwitchUp: r.host.SwitchUp, Synced: r.host.Synced, PortsUp: r.host.PortsUp, Awaited: firstFew(r.host.Awaited),
 	}
-	beat.Features = append(beat.Features, schema.FeatureMigration, schema.FeatureRouters, schema.FeatureDNS, schema.FeatureMetadata)
+	beat.Features = append(beat.Features, schema.FeatureMigration, schema.FeatureRouters, schema.FeatureDNS, schema.FeatureMetadata, schema.FeatureProbes)
 	if r.dropped || r.earlier.Load().reportedSegments {
 		beat.Features = append(beat.Features, schema.FeatureSegments)
 	}

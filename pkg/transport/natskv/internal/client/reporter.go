@@ -29,11 +29,13 @@ type reporter struct {
 	complete atomic.Bool
 	// earlier is set once the keys of the last run have been read, which is before any is written.
 	earlier atomic.Pointer[earlierRun]
+	// tunnels is the latest report of the probes, until it is among ports.
+	tunnels atomic.Pointer[[]transport.Tunnel]
 
 	// turn guards the rest, and keeps writes to one key in order.
 	turn chan struct{}
 	host transport.HostStatus
-	// ports holds the values of the ports' and the groups' keys.
+	// ports holds the values of the ports' and the groups' keys, and of those about probes.
 	ports map[string][]byte
 	// segments holds the values of the segments' keys, as they were last written.
 	segments map[string][]byte
@@ -186,7 +188,7 @@ func (r *reporter) sync(ctx context.Context, due bool) error {
 			return err
 		}
 	}
-	if err := r.put(ctx, nil); err != nil {
+	if err := r.put(ctx, r.takeTunnels()); err != nil {
 		return err
 	}
 	beat := kv.Encode(r.heartbeat())

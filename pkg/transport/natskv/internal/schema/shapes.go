@@ -41,6 +41,12 @@ func (c Catalog) ValueShapes() []shape.Def {
 			"awaited": {Items: new(shape.Text())},
 		}).Open(),
 		shape.Of[Tunnel]("tunnel", "v1.tunnel.HOST in the status bucket.", nil),
+		shape.Of[TunnelReport]("tunnel_report", "v1.port.HOST.probed=tunnels in the status bucket.", shape.Fields{
+			"version": shape.Enum(tunnelReportVersion),
+		}).Open(),
+		shape.Of[TunnelFinding]("tunnel_finding", "What a host's probes say of some of its peers.", shape.Fields{
+			"state": shape.Enum(transport.TunnelUp, transport.TunnelDown, transport.TunnelUnknown), "reason": shape.Text(),
+		}).Open(),
 		shape.Of[GroupReport]("group_status", "v1.group.HOST.GROUP in the status bucket.", shape.Fields{
 			"revision": {Minimum: new(int64(1))},
 		}).Open(),
