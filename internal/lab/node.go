@@ -89,7 +89,7 @@ func (n *Node) SetUnderlay(connected bool) error {
 	return setMember(n.underlayPort, n.lab.underlay, connected)
 }
 
-// SetUnderlayMTU makes the wire silently drop the larger packets that are for this node. A veth lets four bytes more pass.
+// SetUnderlayMTU makes the wire silently drop the larger packets that are for this node. Some kernels let four bytes more pass.
 func (n *Node) SetUnderlayMTU(mtu int) error {
 	link, err := netlink.LinkByName(n.underlayPort)
 	if err != nil {

@@ -75,8 +75,8 @@ func TestACutShowsAndAStoppedAgentDoesNot(t *testing.T) {
 	// h3 shares only a router with the others.
 	c.Apply(`
 networks:
-  - {id: red, type: vxlan, subnets: [{cidr: 10.0.0.0/24}]}
-  - {id: blue, type: vxlan, subnets: [{cidr: 10.0.1.0/24}]}
+  - {id: red, type: vxlan, subnets: [{cidr: 10.0.0.0/24, gateway: 10.0.0.1}]}
+  - {id: blue, type: vxlan, subnets: [{cidr: 10.0.1.0/24, gateway: 10.0.1.1}]}
 routers: [{id: r, networks: [red, blue]}]
 ports: [{id: a, network: red, host: h1}, {id: b, network: red, host: h2}, {id: c, network: blue, host: h3}]`)
 	mesh := func(h3State string) map[string]string {
@@ -129,7 +129,7 @@ func TestTooSmallAnMTUIsMeasured(t *testing.T) {
 			c := cloudtest.New(t, cloudtest.Options{Hosts: 2, IPv6: family == "IPv6"})
 			h1, h2, conn := c.Hosts[0], c.Hosts[1], connect(t, c)
 			const underlay = 1400
-			labtest.Must(t, h2.SetUnderlayMTU(underlay-4))
+			labtest.Must(t, h2.SetUnderlayMTU(underlay))
 			c.Apply(`
 networks:
   - {id: vxlan, type: vxlan, mtu: 1420, subnets: &s [{cidr: 10.0.0.0/24}]}
@@ -153,17 +153,22 @@ ports:
 					"h2 h1 vxlan": vxlanAndGeneve, "h2 h1 geneve": vxlanAndGeneve, "h2 h1 gre": gre,
 				}
 			}
-			passes := underlay - outerHeader - inet.UDPLen - 8 - inet.EthernetLen
+			peer := map[string]netip.Addr{"IPv4": h2.IPv4, "IPv6": h2.IPv6}[family]
+			var passes int
+			labtest.Eventually(t, func() error {
+				const vxlanHeader, roomForATag = 8, 4
+				got, fitting := probe(t, conn, "h1", peer, transport.VXLAN), underlay-outerHeader-inet.UDPLen-vxlanHeader-inet.EthernetLen
+				if passes = got.PassingMTU; passes != fitting && passes != fitting+roomForATag || got.NeededMTU != 1420 {
+					return fmt.Errorf("a probe on request: %+v, want %d to pass", got, fitting)
+				}
+				return nil
+			})
 			await(t, conn, "", "the small MTU", states(fmt.Sprint("up ", passes), fmt.Sprint("up ", passes+inet.UDPLen)))
 			wantText(t, h1.CLI("status"), "3 with too small an MTU", fmt.Sprintf("packets of %d pass, and the networks need 1420", passes))
-			peer := map[string]netip.Addr{"IPv4": h2.IPv4, "IPv6": h2.IPv6}[family]
-			if got := probe(t, conn, "h1", peer, transport.VXLAN); got.PassingMTU != passes || got.NeededMTU != 1420 {
-				t.Errorf("a probe on request: %+v", got)
-			}
 
 			// The figure is the one that guests meet.
 			fits, over := lab.Ping(b), lab.Ping(b)
-			fits.Size = passes - inet.IPv4Len - 8
+			fits.Size = passes - inet.IPv4Len - 4 // The payload includes the identifier and the sequence number.
 			over.Size = fits.Size + 1
 			labtest.WantReach(t, a, fits)
 			labtest.WantBlocked(t, a, over)
