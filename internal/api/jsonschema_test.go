@@ -56,7 +56,10 @@ func schemaDocument() *shape.Document {
 			shape.Of[natskv.PortState]("port_state", "What a port's host says about it.", nil).Open(),
 			shape.Of[natskv.Migration]("migration", "What the host that a port is migrating to says about it.", nil).Open(),
 			shape.Of[natskv.Agent]("agent", "The latest heartbeat of a host.", nil).Open(),
-			shape.Of[natskv.Tunnel]("tunnel", "What one host's probes say of the way to another.", nil).Open(),
+			shape.Of[natskv.Tunnel]("tunnel", "What one host's probes say of the way to another.", shape.Fields{
+				"state": shape.Enum(transport.TunnelUp, transport.TunnelDown, transport.TunnelUnknown),
+				"type":  shape.Enum(transport.VXLAN, transport.GRE, transport.Geneve),
+			}).Open(),
 			shape.Of[Error]("error", "Why a request failed.", nil).Open(),
 			shape.Of[errorReply]("error_reply", "The reply to any request that fails.", nil).Open(),
 			shape.Of[ApplyRequest]("apply_request", "Creates or replaces resources.", nil),
