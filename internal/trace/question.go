@@ -18,8 +18,8 @@ type Question struct {
 	Arrive *Crossing `json:"arrive,omitempty"`
 	// Seek asks for the MAC with which the host's routers answer an ARP request from a physical network.
 	Seek *Sought `json:"seek,omitempty"`
-	// Probe asks whether the tunnel to that address works.
-	Probe netip.Addr `json:"probe,omitzero"`
+	// Probe asks whether the tunnel of a crossing works.
+	Probe *Crossing `json:"probe,omitempty"`
 
 	// Connections is what the host's last Answer for the same packet had.
 	Connections []Connection `json:"connections,omitempty"`
@@ -120,8 +120,8 @@ func (q Question) Validate() error {
 	if q.Seek != nil {
 		checks = append(checks, q.Seek.validate())
 	}
-	if q.Probe.IsValid() {
-		checks = append(checks, plain(q.Probe))
+	if q.Probe != nil {
+		checks = append(checks, errors.Join(q.Probe.validate(), plain(q.Probe.To)))
 	}
 	if len(checks) != 1 {
 		return errors.New("the question needs exactly one of send, arrive, seek and probe")

@@ -13,7 +13,7 @@ func TestNoTextOfAQuestionReachesTheSwitch(t *testing.T) {
 	for text, fault := range map[string]string{
 		arrive:                                         "",
 		``:                                             "exactly one",
-		arrive + `, "probe": "192.0.2.1"`:              "exactly one",
+		arrive + `, "probe": {}`:                       "exactly one",
 		edit(`"tcp"`, `"tcp,reg0=1"`):                  "not icmp, tcp or udp",
 		edit(`"vxlan"`, `"vxlan,reg0=1"`):              "no way into a host",
 		edit(`"192.0.2.1"`, `"fe80::1%a,b=1"`):         "zone",

@@ -36,8 +36,12 @@ func (a *Agent) TracePart(ctx context.Context, q TraceQuestion) (answer TraceAns
 	if err := q.Validate(); err != nil {
 		return answer, err
 	}
-	if q.Probe.IsValid() {
-		return TraceAnswer{Host: a.cfg.Host}, nil
+	if q.Probe != nil {
+		t, err := a.ProbeTunnel(ctx, q.Probe.To, q.Probe.Link.Type)
+		if answer.Host = a.cfg.Host; t.State == transport.TunnelDown {
+			answer.TunnelDown = cmp.Or(t.Reason, "its probes get no answer")
+		}
+		return answer, err
 	}
 	var (
 		host    trace.Host

@@ -129,7 +129,7 @@ func namesWhatIsOutOfReach(t *testing.T, c *cloudtest.Cloud) {
 	h1, h2, h3 := c.Host("h1"), c.Host("h2"), c.Host("h3")
 	labtest.Must(t, h2.SetUnderlay(false))
 	labtest.WantBlocked(t, c.VM("web"), lab.TCP(c.VM("db"), 5432))
-	//CUT
+	wantTrace(t, h1, toDB, "dropped [h3 /]", "the tunnel from host h3 to host h2")
 	labtest.Must(t, h2.SetUnderlay(true))
 
 	// The machine that asks needs no daemon.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -285,7 +284,7 @@ func (t *tracer) cross(ctx context.Context, l leg, v visit) way {
 			if to.host != "" {
 				visits[i] = t.visit(ctx, to.host, trace.Question{Arrive: &to.Crossing})
 			}
-			cuts[i] = t.probe(ctx, v.host, visits[i].host, to.To)
+			cuts[i] = t.probe(ctx, v.host, visits[i].host, to.Crossing)
 			return nil
 		})
 	}
@@ -346,7 +345,7 @@ func (t *tracer) arrive(ctx context.Context, l leg, c trace.Crossing, visits []v
 // alone ends a way at the edge of the one host that can be asked.
 func (t *tracer) alone(ctx context.Context, l leg, v visit) way {
 	if c := v.Departures[0]; len(v.Departures) == 1 {
-		if cut := t.probe(ctx, v.host, c.To.String(), c.To); cut != "" {
+		if cut := t.probe(ctx, v.host, c.To.String(), c); cut != "" {
 			return ended(trace.Dropped, "%s", cut)
 		}
 	}
@@ -357,17 +356,17 @@ func (t *tracer) alone(ctx context.Context, l leg, v visit) way {
 	return w
 }
 
-// probe returns why a tunnel carries nothing, if that is known to be so. peer is invalid for a physical network.
-func (t *tracer) probe(ctx context.Context, from, to string, peer netip.Addr) string {
-	if !peer.IsValid() {
+// probe returns why a tunnel carries nothing, if that is known to be so.
+func (t *tracer) probe(ctx context.Context, from, to string, c trace.Crossing) string {
+	if !c.Link.Type.IsTunnel() {
 		return ""
 	}
-	a, err := t.ask(ctx, from, trace.Question{Probe: peer})
+	a, err := t.ask(ctx, from, trace.Question{Probe: &c})
 	if err != nil || a.TunnelDown == "" {
 		return ""
 	}
-	if to != peer.String() {
-		to = fmt.Sprintf("host %s at %s", to, peer)
+	if to != c.To.String() {
+		to = fmt.Sprintf("host %s at %s", to, c.To)
 	}
 	return fmt.Sprintf("the tunnel from host %s to %s is down: %s", from, to, a.TunnelDown)
 }
