@@ -90,6 +90,7 @@ func fillIdentity(t *table, x reconcile.Explanation) {
 	t.field("Network", x.Network, x.Segment, numbered("local VLAN", uint64(x.LocalVLAN)))
 	t.field("Peers", cell.List(x.Peers))
 	t.field("Security", x.Security)
+	t.field("Firewall log", x.FirewallLog)
 	t.field("Guard", x.Guard)
 }
 

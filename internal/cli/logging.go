@@ -81,6 +81,9 @@ func (a *app) getenv(name string) (value string) {
 type daemonLog struct {
 	Logger zerolog.Logger
 
+	// firewall is the file for firewall records, or nil.
+	firewall io.Writer
+
 	level   levelGate
 	load    func() (*config.Config, error)
 	hangups chan os.Signal
@@ -101,6 +104,13 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 		}
 		sinks, l.closers = append(sinks, file), append(l.closers, file)
 	}
+	if cfg.NetworkLog.File != "" && cfg.LogsFirewall() {
+		file := &logFile{path: cfg.NetworkLog.File}
+		if err := file.open(); err != nil {
+			return nil, errors.Join(fmt.Errorf("%w; %s", err, adviceOnFirewallLog), l.Close())
+		}
+		l.firewall, l.closers = file, append(l.closers, file)
+	}
 	if cfg.Log.Journal {
 		if !journal.Enabled() {
 			return nil, errors.Join(errors.New("journald does not answer; start it, or turn use_journal off"), l.Close())
@@ -118,21 +128,31 @@ func (a *app) openDaemonLog(cfg *config.Config) (*daemonLog, error) {
 		sinks = append(sinks, a.stderrSink(cfg.Log))
 	}
 	l.level.set(cfg.Log.Level)
-	l.Logger = newLogger(zerolog.MultiLevelWriter(sinks...)).Sample(&l.level)
+	l.Logger = newLogger(newStallGuard(zerolog.MultiLevelWriter(sinks...), logPatience)).Sample(&l.level)
 	signal.Notify(l.hangups, syscall.SIGHUP)
 	return l, nil
 }
 
-const adviceOnLogFile = "create its directory, or change log_file or log_dir"
+const (
+	adviceOnLogFile     = "create its directory, or change log_file or log_dir"
+	adviceOnFirewallLog = "create its directory, or change network_log.local_output_log_base"
+)
 
 // checkDaemonLog returns why openDaemonLog would fail. It makes no file.
 func (a *app) checkDaemonLog(cfg *config.Config) error {
 	trial := *cfg
-	if _, err := os.Stat(cfg.Log.File); cfg.Log.File != "" && errors.Is(err, fs.ErrNotExist) {
-		if err := unix.Faccessat(unix.AT_FDCWD, filepath.Dir(cfg.Log.File), unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
-			return fmt.Errorf("log file: open %s: %w; %s", cfg.Log.File, err, adviceOnLogFile)
+	files := map[*string]string{&trial.Log.File: adviceOnLogFile}
+	if cfg.NetworkLog.File != "" && cfg.LogsFirewall() {
+		files[&trial.NetworkLog.File] = adviceOnFirewallLog
+	}
+	for path, advice := range files {
+		if _, err := os.Stat(*path); *path == "" || !errors.Is(err, fs.ErrNotExist) {
+			continue
 		}
-		trial.Log.File = ""
+		if err := unix.Faccessat(unix.AT_FDCWD, filepath.Dir(*path), unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+			return fmt.Errorf("log file: open %s: %w; %s", *path, err, advice)
+		}
+		*path = ""
 	}
 	l, err := a.openDaemonLog(&trial)
 	if err != nil {

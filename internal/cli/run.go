@@ -64,7 +64,7 @@ func (a *app) serve(ctx context.Context, cfg *config.Config, run func(context.Co
 	ctx, cancel := context.WithCancel(ctx)
 	var reloading sync.WaitGroup
 	reloading.Go(func() { _ = log.Run(ctx) })
-	err = run(ctx, daemon.Options{Version: readBuild().Version, Log: log.Logger})
+	err = run(ctx, daemon.Options{Version: readBuild().Version, Log: log.Logger, FirewallLog: log.firewall})
 	cancel()
 	reloading.Wait()
 	return log.closeAfter(err)

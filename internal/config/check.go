@@ -140,24 +140,33 @@ func (k *checker) tunnels() {
 	}
 }
 
+// recordLimit checks a limit of the firewall log. Without its extension, Neutron's agent takes any number.
+func (k *checker) recordLimit(option string, limit int) {
+	const most = 10000
+	if k.LogsFirewall() && (limit < 1 || limit > most) {
+		k.refuse(option, "is %d; use a number from 1 to %d", limit, most)
+	}
+}
+
 func (k *checker) extensions() {
 	lost := map[string]string{
-		"log":           "security group logging",
 		"local_ip":      "Local IPs",
 		"metadata_path": "its metadata path (neutron-metadata-agent can serve metadata instead)",
 		"dns_forwarder": "its DNS forwarder (neutron-dhcp-agent can serve DNS instead)",
 	}
 	for _, name := range k.Agent.Extensions {
-		if name == ExtensionQoS || name == ExtensionDHCP || name == ExtensionFDB || name == "" {
+		if name == ExtensionQoS || name == ExtensionDHCP || name == ExtensionFDB || name == ExtensionLog || name == "" {
 			continue
 		}
 		what, known := lost[name]
 		if !known {
 			what = "it"
 		}
-		k.refuse("agent.extensions", "the extension %s is not supported, only qos, dhcp and fdb are; "+
+		k.refuse("agent.extensions", "the extension %s is not supported, only qos, dhcp, fdb and log are; "+
 			"remove it if this host can do without %s, or keep Neutron's agent here", quote(name), what)
 	}
+	k.recordLimit("network_log.rate_limit", k.NetworkLog.RateLimit)
+	k.recordLimit("network_log.burst_limit", k.NetworkLog.BurstLimit)
 	if k.Agent.HasExtension(ExtensionFDB) && len(k.Agent.SharedDevices) == 0 {
 		k.refuse("agent.extensions", "the extension fdb needs fdb.shared_physical_device_mappings; set that, or remove the extension")
 	}

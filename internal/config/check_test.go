@@ -6,10 +6,11 @@ func TestCheckNamesEveryObstacle(t *testing.T) {
 	for text, want := range map[string][]string{
 		"[securitygroup]\nfirewall_driver = iptables\n[agent]\nbaremetal_smartnic = true\nextensions = qos,sfc,dhcp,log": {
 			`a.ini:2: securitygroup.firewall_driver: "iptables" is the driver for Linux bridges`,
-			"a.ini:4: agent.baremetal_smartnic: is not supported", `a.ini:5: agent.extensions: the extension "sfc"`, `"log"`,
+			"a.ini:4: agent.baremetal_smartnic: is not supported", `a.ini:5: agent.extensions: the extension "sfc"`,
 		},
 		"[securitygroup]\nenable_security_group = false\nfirewall_driver = iptables": {"use iptables_hybrid"},
 		"securitygroup: {firewall_driver: iptables_hybrid}":                          {"for hosts under Neutron"},
+		"[agent]\nextensions = log\n[network_log]\nrate_limit = 0":                   {"network_log.rate_limit: is 0; use a number from 1"},
 		"[agent]\nextensions = fdb":                                                  {"needs fdb.shared_physical_device_mappings"},
 		"[fdb]\nshared_physical_device_mappings = eth1":                              {"is not PHYSNET:DEVICE"},
 		"[securitygroup]\nfirewall_driver = openvswitch # the good one":              {"put a comment on a line of its own"},

@@ -45,6 +45,8 @@ type Config struct {
 	Routing Routing
 	Log     Log
 
+	NetworkLog NetworkLog
+
 	// loaded remembers each option's value and origin, for Flat and Check.
 	loaded loaded
 }
@@ -110,11 +112,24 @@ type OVS struct {
 	IGMPFloodUnregistered bool
 }
 
+// NetworkLog says how many firewall records a port may give, and where they go.
+type NetworkLog struct {
+	RateLimit, BurstLimit int
+	// File, if set, gets the records in place of the daemon's log.
+	File string
+}
+
+// LogsFirewall reports whether the control plane can ask this host for firewall records.
+func (c *Config) LogsFirewall() bool {
+	return c.Kind() != KindNeutron || c.Agent.HasExtension(ExtensionLog)
+}
+
 // The extensions that Agent.Extensions may name.
 const (
 	ExtensionQoS  = "qos"
 	ExtensionDHCP = "dhcp"
 	ExtensionFDB  = "fdb"
+	ExtensionLog  = "log"
 )
 
 // Agent holds the choices of forwarding.

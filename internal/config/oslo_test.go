@@ -44,7 +44,7 @@ func TestDeployments(t *testing.T) {
 	// What each deployment must change before the daemon starts.
 	for name, obstacles := range map[string][]string{
 		"kolla":           nil,
-		"charm-dpdk":      {`extension "log"`},
+		"charm-dpdk":      nil,
 		"devstack":        {`extension "metadata_path"`, `extension "dns_forwarder"`},
 		"guide-vlan-only": nil,
 		"legacy-pasted":   {"legacy-pasted.ini:31: oslo_messaging_rabbit.ssl_ca_file"},

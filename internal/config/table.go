@@ -153,7 +153,7 @@ func (c *Config) agentOptions() []option {
 		honoured("l2_population", boolean(&a.L2Population), "false", "Send frames to the host that the control plane names for their MAC.").onNATS("true"),
 		honoured("arp_responder", boolean(&a.ARPResponder), "false", "Answer ARP for remote ports on this host. It needs l2_population.").onNATS("true"),
 		honoured("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "DVR. Over tunnels it needs l2_population."),
-		honoured("extensions", plainList(&a.Extensions, ExtensionQoS, ExtensionDHCP, ExtensionFDB), "", "qos, dhcp and fdb. Any other is refused.").onNATS("qos,dhcp"),
+		honoured("extensions", plainList(&a.Extensions, ExtensionQoS, ExtensionDHCP, ExtensionFDB, ExtensionLog), "", "qos, dhcp, fdb and log. Any other is refused.").onNATS("qos,dhcp"),
 		honoured("report_interval", fractionalSeconds(&a.ReportInterval), "30", "Seconds between heartbeats. 0 is none."),
 		honoured("log_agent_heartbeats", boolean(&a.LogHeartbeats), "false", "Ask neutron-server to log them."),
 		refused("baremetal_smartnic", anyBoolean(), "false", "Keep Neutron's agent on a Smart NIC."),
@@ -221,6 +221,12 @@ func (c *Config) ownOptions() []option {
 				"Flows that one port's security groups may cost. Beyond it a port that is not working yet fails. 0 is no limit."),
 			honoured("connections_per_network", integer(&c.Limits.ConnectionsPerNetwork, 0, math.MaxInt32), "1000000",
 				"Tracked connections that one network may hold on this host, up to 3/4 of its table. 0 is no limit."),
+		),
+		inSection("network_log",
+			honoured("rate_limit", count(&c.NetworkLog.RateLimit, math.MinInt), "100",
+				"Firewall records a second, for each port and verdict. From 1 to 10000."),
+			honoured("burst_limit", count(&c.NetworkLog.BurstLimit, math.MinInt), "25", "How many of them may come at once. From 1 to 10000."),
+			honoured("local_output_log_base", text(&c.NetworkLog.File), "", "A file that gets the firewall records, in place of the daemon's log."),
 		),
 		inSection("gateway",
 			honoured("probe_interval", checkedText(&c.Routing.ProbeInterval, parseProbeInterval), "100ms",
@@ -299,13 +305,8 @@ func (*Config) foreignOptions() []option {
 	of := func(extension string) string {
 		return "It belongs to the " + extension + " extension, which is refused."
 	}
-	log, metadata, dns := of("log"), of("metadata_path"), of("dns_forwarder")
+	metadata, dns := of("metadata_path"), of("dns_forwarder")
 	return slices.Concat(
-		inSection("network_log",
-			noMeaning("rate_limit", anyInteger(), "100", log),
-			noMeaning("burst_limit", anyInteger(), "25", log),
-			noMeaning("local_output_log_base", anyText(), "", log),
-		),
 		inSection("local_ip", noMeaning("static_nat", anyBoolean(), "false", of("local_ip"))),
 		inSection("metadata",
 			noMeaning("provider_cidr", anyText(), "240.0.0.0/16", metadata),

@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
@@ -26,6 +27,8 @@ type Options struct {
 	Takeover bool
 	Version  string
 	Log      zerolog.Logger
+	// FirewallLog, if set, gets the firewall records in place of Log.
+	FirewallLog io.Writer
 }
 
 // Run is the daemon. It returns nil when ctx ends, and leaves the switch forwarding.
@@ -81,6 +84,10 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	}
 	if plane.store != nil {
 		settings.OnTunnels, settings.FindPeer = plane.store.ReportTunnels, plane.store.FindPeer
+	}
+	settings.FirewallLog.File = o.FirewallLog
+	if plane.conn != nil {
+		settings.FirewallLog.Publish = newRecordPublisher(plane.conn, cfg.Host, o.Log).publish
 	}
 	agent, err := reconcile.New(settings, plane)
 	if err != nil {

@@ -60,6 +60,9 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			MaxPacketsPerSecond: uint64(max(cfg.Guard.MaxPacketsPerSecond, 0)), NeverCopy: !cfg.AsksForGuard(),
 		},
 		Limits: reconcile.Limits(cfg.Limits), Routing: reconcile.Routing(cfg.Routing),
+		FirewallLog: reconcile.FirewallLog{
+			PerSecond: uint32(max(cfg.NetworkLog.RateLimit, 0)), Burst: uint32(max(cfg.NetworkLog.BurstLimit, 0)),
+		},
 		QoS: agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,
 	}, err
 }

@@ -112,6 +112,11 @@ func (d *Driver) SideConnection(bridge string) *flows.Switch {
 	return nil
 }
 
+// Intercept is Listen for frames that must not crowd out others. fn runs on the goroutine that reads from the switch.
+func (d *Driver) Intercept(t pipeline.Table, fn func(flows.PacketIn)) {
+	d.dispatcher.interceptors[t] = fn
+}
+
 // WhenWritten calls fn on the loop's goroutine once the switch has all flows that are wanted now.
 func (d *Driver) WhenWritten(fn func()) {
 	d.next.callbacks = append(d.next.callbacks, fn)

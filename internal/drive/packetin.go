@@ -24,6 +24,8 @@ type dispatcher struct {
 
 	// listeners get all frames of their tables. It does not change once the dispatcher runs.
 	listeners map[pipeline.Table]func(flows.PacketIn)
+	// interceptors are the same, but take no room in the queue.
+	interceptors map[pipeline.Table]func(flows.PacketIn)
 
 	mu         sync.Mutex
 	responders map[wish.Request]wish.Responder
@@ -38,7 +40,8 @@ type packetIn struct {
 func newDispatcher(log zerolog.Logger) *dispatcher {
 	return &dispatcher{
 		log: log, queue: make(chan packetIn, 1024), listeners: map[pipeline.Table]func(flows.PacketIn){},
-		responders: map[wish.Request]wish.Responder{}, counts: map[pipeline.Table]PacketCounts{},
+		interceptors: map[pipeline.Table]func(flows.PacketIn){},
+		responders:   map[wish.Request]wish.Responder{}, counts: map[pipeline.Table]PacketCounts{},
 	}
 }
 
@@ -56,6 +59,10 @@ func (d *dispatcher) update(offered *graph.Offers[wish.Request, wish.Responder])
 }
 
 func (d *dispatcher) submit(p packetIn) {
+	if intercept := d.interceptors[pipeline.Table(p.Table)]; intercept != nil {
+		intercept(p.PacketIn)
+		return
+	}
 	select {
 	case d.queue <- p:
 	default:

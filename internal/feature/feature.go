@@ -14,6 +14,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/dvr"
 	"github.com/ovsagentd/ovsagentd/internal/feature/fdb"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewalllog"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
 	"github.com/ovsagentd/ovsagentd/internal/feature/hold"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
@@ -54,6 +55,8 @@ type Options struct {
 	FDB       fdb.Options
 	Router    router.Options
 	Metadata  guest.Metadata
+
+	FirewallLog firewalllog.Options
 }
 
 // Unserved returns why a host with these options cannot carry a segment, or nothing if it can.
@@ -86,6 +89,8 @@ type Set struct {
 	Advert    *advert.Feature
 	Names     *names.Feature
 	Metadata  *metadata.Feature
+
+	FirewallLog *firewalllog.Feature
 }
 
 // Register adds every feature to h. The order is that of their hooks, and of the side bridges.
@@ -98,6 +103,7 @@ func Register(h *wish.Host, o Options) Set {
 	s.L2 = l2.Register(h, o.L2)
 	antispoof.Register(h, o.Antispoof)
 	s.Firewall = firewall.Register(h, o.Firewall)
+	s.FirewallLog = firewalllog.Register(h, o.FirewallLog, firewalllog.Firewall{Question: s.Firewall.Question, Openings: firewall.Openings()})
 	qos.Register(h, o.QoS)
 	provider.Register(h, o.Provider)
 	s.Tunnel = tunnel.Register(h, o.Tunnel)

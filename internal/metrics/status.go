@@ -54,6 +54,12 @@ func (look statusCollector) Collect(ch chan<- prometheus.Metric) {
 	out.counter("guard_passed_frames_total", "Frames that the eBPF guard passed.", c.GuardPassed)
 	out.counter("guard_dropped_frames_total", dropped, c.GuardDroppedForeign, "reason", "foreign_mac")
 	out.counter("guard_dropped_frames_total", dropped, c.GuardDroppedRate, "reason", "over_rate")
+	const records, leftOut = "Firewall log records that were made.", "Firewall log records that are missing, from every output or from one."
+	out.counter("firewall_log_records_total", records, c.FirewallLog.Denied, "verdict", "denied")
+	out.counter("firewall_log_records_total", records, c.FirewallLog.Allowed, "verdict", "allowed")
+	out.counter("firewall_log_left_out_total", leftOut, c.FirewallLog.OverRate, "reason", "over_rate")
+	out.counter("firewall_log_left_out_total", leftOut, c.FirewallLog.NotWritten, "reason", "not_written")
+	out.counter("firewall_log_left_out_total", leftOut, c.FirewallLog.NotPublished, "reason", "not_published")
 }
 
 type samples chan<- prometheus.Metric

@@ -32,6 +32,9 @@ func (s settings) pushedTypes() []resource {
 	if s.qos {
 		types = append(types, resQoS)
 	}
+	if s.logs {
+		types = append(types, resLog)
+	}
 	if s.trunks {
 		types = append(types, resTrunk, resSubport)
 	}

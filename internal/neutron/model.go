@@ -9,12 +9,12 @@ import (
 
 // settings is the part of the configuration that the model depends on.
 type settings struct {
-	host        string
-	localIP     netip.Addr
-	tunnelTypes []transport.NetworkType
-	l2pop, dvr  bool
-	qos, dhcp   bool
-	trunks      bool
+	host         string
+	localIP      netip.Addr
+	tunnelTypes  []transport.NetworkType
+	l2pop, dvr   bool
+	qos, dhcp    bool
+	trunks, logs bool
 	// likeIPTables says that no rule may allow more than it does under Neutron's iptables driver.
 	likeIPTables bool
 	// portsPerCall is the most ports in one status call.
@@ -28,6 +28,7 @@ func settingsOf(cfg *config.Config) settings {
 		dvr:          cfg.Agent.DistributedRouting,
 		qos:          cfg.Agent.HasExtension(config.ExtensionQoS),
 		dhcp:         cfg.Agent.HasExtension(config.ExtensionDHCP),
+		logs:         cfg.Agent.HasExtension(config.ExtensionLog),
 		trunks:       cfg.OVS.TrunkEnabled,
 		likeIPTables: cfg.SecurityGroup.Hybrid,
 		portsPerCall: max(cfg.RPC.ResourcesStep, 1),
@@ -68,6 +69,9 @@ func newModel(s settings) *model {
 	m.cache = newCache(s.host, m.answerChanged)
 	m.cache.open(query{kind: serverAlive}).pinned = true
 	m.cache.open(query{kind: portsOfHost}).pinned = true
+	if s.logs {
+		m.cache.open(query{kind: logsOfCloud}).pinned = true
+	}
 	return m
 }
 

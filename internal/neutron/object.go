@@ -19,6 +19,7 @@ const (
 	resAddressGroup resource = "AddressGroup"
 	resQoS          resource = "QosPolicy"
 	resTrunk        resource = "Trunk"
+	resLog          resource = "Log"
 	resSubport      resource = "SubPort"
 
 	resTunnel     resource = "tunnel"
@@ -102,6 +103,8 @@ func decodeObject(r resource, raw json.RawMessage) ([]object, error) {
 		return decodeOne(raw, newAddressGroup)
 	case resQoS:
 		return decodeOne(raw, newPolicy)
+	case resLog:
+		return decodeOne(raw, newLogRequest)
 	case resTrunk:
 		return decodeOne(raw, newTrunk)
 	default:

@@ -30,6 +30,7 @@ const (
 
 type portWire struct {
 	identity
+	Project       string   `json:"project_id"`
 	Network       string   `json:"network_id"`
 	MAC           string   `json:"mac_address"`
 	AdminUp       *bool    `json:"admin_state_up"`
@@ -90,7 +91,7 @@ type port struct {
 	meta
 	network, owner, device, status string
 	policy, networkPolicy          string
-	txSteering                     string
+	project, txSteering            string
 	mac                            transport.MAC
 	adminUp, security              bool
 	ips                            []netip.Addr
@@ -122,7 +123,7 @@ func newPort(w *versioned[portWire]) (*port, error) {
 	}
 	slices.Sort(d.Groups)
 	p := &port{
-		meta: m, network: d.Network, owner: d.Owner, device: d.Device, status: d.Status, adminUp: *d.AdminUp,
+		meta: m, project: d.Project, network: d.Network, owner: d.Owner, device: d.Device, status: d.Status, adminUp: *d.AdminUp,
 		policy: d.Policy, networkPolicy: d.NetworkPolicy, groups: slices.Compact(d.Groups),
 		security: d.Security.Data.Enabled == nil || *d.Security.Data.Enabled,
 	}

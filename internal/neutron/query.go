@@ -15,6 +15,7 @@ const (
 	trunkOfPort
 	tunnelsOfCloud
 	routerMACsOfCloud
+	logsOfCloud
 	routersOfNetwork
 	haPortsOfRouter
 	portsOfGroup
@@ -28,7 +29,7 @@ func (k queryKind) String() string {
 		serverAlive: "the server's health", portByID: "ports", networkByID: "networks", groupByID: "security groups",
 		policyByID: "QoS policies", addressGroupByID: "address groups", subnetsOfNetwork: "subnets of networks",
 		trunkOfPort: "trunks of ports", tunnelsOfCloud: "tunnel endpoints", routerMACsOfCloud: "DVR MAC addresses",
-		routersOfNetwork: "distributed routers of networks", haPortsOfRouter: "hosts of routers",
+		routersOfNetwork: "distributed routers of networks", haPortsOfRouter: "hosts of routers", logsOfCloud: "logs",
 		portsOfGroup: "members of security groups", portsOfNetwork: "ports of networks", portsOfHost: "this host's ports",
 	}[k]
 }

@@ -99,6 +99,9 @@ func (m *model) portRecords(v *view) []transport.Record {
 	if r.PortSecurity {
 		r.Groups = p.groups
 	}
+	if r.PortSecurity && m.logs {
+		r.Logs = m.logsOf(v, p)
+	}
 	// What follows can change with the network alone. The port's own copy serves until the network is known.
 	r.Segment = bound.segment.Segment
 	inherited := p.networkPolicy

@@ -74,6 +74,8 @@ func (s server) pull(ctx context.Context, p *pull) ([]object, error) {
 		return s.manyPorts(ctx, p, kwargs{"network_id": p.ids})
 	case portsOfHost:
 		return s.hostPorts(ctx, p.ids)
+	case logsOfCloud:
+		return s.bulkPull(ctx, resLog, kwargs{"resource_type": []string{"security_group"}})
 	case tunnelsOfCloud:
 		return s.tunnels(ctx)
 	case routerMACsOfCloud:

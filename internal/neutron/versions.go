@@ -15,7 +15,7 @@ import (
 func knownVersions(r resource) []int {
 	return map[resource][]int{
 		resPort: {7, 8, 9, 10, 11}, resNetwork: {1, 2, 3}, resSubnet: {1, 2}, resGroup: {5, 6}, resRule: {2, 3},
-		resAddressGroup: {2}, resQoS: {10}, resTrunk: {1}, resSubport: {0},
+		resAddressGroup: {2}, resQoS: {10}, resTrunk: {1}, resSubport: {0}, resLog: {0},
 	}[r]
 }
 

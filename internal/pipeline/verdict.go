@@ -39,3 +39,23 @@ func WatchBits(d transport.Direction) uint64 {
 func Watch(t Table, d transport.Direction) flows.Action {
 	return flows.Clone(flows.Load(RegWatch, WatchBits(d)), t.Run())
 }
+
+// Question asks the firewall whether one security group, by itself, allows a packet.
+type Question struct {
+	// Profile is the key of the flows that consult that group.
+	Profile Key
+	// Lookups is the most tables that the question visits. The switch drops a packet that visits too many.
+	Lookups int
+}
+
+// Ask leaves the answer in the flag Allowed, and does nothing to the packet. It spoils the firewall's other registers.
+func (q Question) Ask(d transport.Direction) flows.Action {
+	table := EgressProfile
+	if d == transport.Ingress {
+		table = IngressProfile
+	}
+	return flows.Sequence(Asking.Raise(), q.Profile.Load(RegProfile), table.Run())
+}
+
+// GroupKey returns the key of the security group with that id.
+func GroupKey(id string) Key { return KeyOf("group", id) }

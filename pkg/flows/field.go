@@ -60,6 +60,7 @@ const (
 	NDTargetMAC
 	NDFlags
 	NDOption
+	TCPFlags
 	fieldCount
 )
 
@@ -147,6 +148,7 @@ var fields = [fieldCount]fieldInfo{
 	NDTargetMAC: {"nd_tll", basic | 33, 6, macAddress, nxm1 | 25},
 	// Only a userspace datapath can write these two.
 	NDFlags:  {"nd_reserved", eric | 1, 4, decimal, 0},
+	TCPFlags: {"tcp_flags", nxm1 | 34, 2, hexadecimal, 0},
 	NDOption: {"nd_options_type", eric | 2, 1, decimal, 0},
 }
 

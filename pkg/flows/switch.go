@@ -233,6 +233,9 @@ func (s *Switch) Meters() (map[uint32]Meter, error) {
 	return meters, err
 }
 
+// MeterDrops returns how many packets a meter has dropped since it was added or changed. Any goroutine may call it.
+func (s *Switch) MeterDrops(id uint32) (uint64, error) { return s.conn.MeterDrops(id) }
+
 // ChangeMeters adds, modifies and deletes meters, each on its own. Deleting one deletes the flows that name it in Limit.
 func (s *Switch) ChangeMeters(add, modify, remove []Meter) error {
 	var messages []openflow.Message

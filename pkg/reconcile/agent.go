@@ -28,6 +28,8 @@ type Agent struct {
 	hybrid *service.Hybrid
 	// tunnels is nil unless the host probes its tunnels.
 	tunnels *service.Tunnels
+
+	firewallLog firewallLog
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.

@@ -47,6 +47,8 @@ type Config struct {
 	Guard    Guard
 	Limits   Limits
 	Routing  Routing
+	// FirewallLog has no effect until a group or a port asks for records.
+	FirewallLog FirewallLog
 	// QoS applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	QoS bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
@@ -154,6 +156,7 @@ func (c Config) withDefaults() Config {
 	c.PatchToTunnel, c.PatchToIntegration = cmp.Or(c.PatchToTunnel, "patch-tun"), cmp.Or(c.PatchToIntegration, "patch-int")
 	c.DatapathType, c.MACTableSize = cmp.Or(c.DatapathType, "system"), cmp.Or(c.MACTableSize, 50000)
 	c.Tunnels.VXLANPort = cmp.Or(c.Tunnels.VXLANPort, tunnel.DefaultVXLANPort)
+	c.FirewallLog.PerSecond, c.FirewallLog.Burst = cmp.Or(c.FirewallLog.PerSecond, 100), cmp.Or(c.FirewallLog.Burst, 25)
 	c.Routing.ProbeInterval = cmp.Or(c.Routing.ProbeInterval, 100*time.Millisecond)
 	c.Routing.MetadataAddress = cmp.Or(c.Routing.MetadataAddress, guest.DefaultMetadata())
 	return c

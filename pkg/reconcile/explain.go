@@ -29,6 +29,8 @@ type Explanation struct {
 	Segment  string `json:"segment,omitempty"`
 	Security string `json:"security,omitempty"`
 	Guard    string `json:"guard,omitempty"`
+	// FirewallLog says in words which verdicts are recorded, if any.
+	FirewallLog string `json:"firewall_log,omitempty"`
 	// Parent and Tag are set for a subport that uses its parent's device.
 	Parent string `json:"parent,omitempty"`
 	Tag    uint16 `json:"tag,omitempty"`
@@ -108,6 +110,7 @@ func (a *Agent) investigate(p *drive.PortState) findings {
 		prepared:    a.host.Prepared.Peek(id), plug: p.Plug(), guard: *a.guard, rules: map[int][]transport.Rule{},
 		counted: flows.Bridge{Socket: a.cfg.driver().Socket(a.cfg.IntegrationBridge), Timeout: a.cfg.OVSDB.Timeout},
 	}
+	f.FirewallLog = a.features.FirewallLog.Describe(id)
 	if p.Tag != 0 {
 		f.Tag, f.Parent = p.Tag, f.prepared.Record.Parent
 	}

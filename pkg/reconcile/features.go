@@ -8,6 +8,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/device"
 	"github.com/ovsagentd/ovsagentd/internal/feature/dhcp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/firewall"
+	"github.com/ovsagentd/ovsagentd/internal/feature/firewalllog"
 	"github.com/ovsagentd/ovsagentd/internal/feature/guard"
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
@@ -50,6 +51,7 @@ func (c Config) features() feature.Options {
 		o.Router, o.Metadata.Address = router.Options{Host: c.Host, Userspace: c.datapath().IsUserspace()}, c.Routing.MetadataAddress
 	}
 	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = c.Firewall.LikeIPTables, c.Firewall.LikeIPTables
+	o.FirewallLog = firewalllog.Options{PerSecond: c.FirewallLog.PerSecond, Burst: c.FirewallLog.Burst}
 	o.FDB.Devices = c.SharedDevices
 	t := c.Tunnels
 	o.Tunnel = tunnel.Options{

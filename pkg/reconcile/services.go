@@ -21,6 +21,8 @@ func (a *Agent) services() []drive.Service {
 		Feature: f.Limits, Datapath: c.datapath(), PerZone: c.Limits.ConnectionsPerNetwork, FragmentPool: c.hasFragmentPool(),
 		Timeout: c.RequestTimeout, Log: c.Log,
 	}}
+	a.firewallLog = a.newFirewallLog()
+	all = append(all, a.firewallLog.FirewallLog)
 	all = append(all, &service.Arrivals{Host: a.host, Feature: f.Migration})
 	if c.underNeutron() {
 		a.hybrid = service.NewHybrid(a.host, f.Firewall, c.Firewall.LikeIPTables, c.Log)

@@ -67,6 +67,8 @@ type Counts struct {
 	GuardPassed         uint64 `json:"guard_passed"`
 	GuardDroppedForeign uint64 `json:"guard_dropped_foreign_mac"`
 	GuardDroppedRate    uint64 `json:"guard_dropped_over_rate"`
+
+	FirewallLog FirewallLogCounts `json:"firewall_log"`
 }
 
 // Port is the state of one port that is bound or plugged here.
@@ -125,6 +127,7 @@ func (a *Agent) status() Status {
 			DHCPAnswered: requests.Answered, DHCPDropped: requests.Dropped,
 		},
 	}
+	s.Counts.FirewallLog = a.firewallLog.counts()
 	maps.Copy(s.Ports, d.PortCounts())
 	for _, b := range d.Bridges() {
 		s.Bridges = append(s.Bridges, BridgeStatus(b))

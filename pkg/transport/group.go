@@ -9,6 +9,8 @@ type Group struct {
 	// Stateless turns connection tracking off, so that replies need rules of their own.
 	Stateless bool
 	Rules     []Rule
+	// Log asks for records of what the group allows, and of what its ports are denied.
+	Log Log `json:",omitempty"`
 	// Problem says why a rule could not be understood. The group's ports are kept closed and reported failed.
 	Problem string
 }

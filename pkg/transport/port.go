@@ -44,6 +44,8 @@ type Port struct {
 	DHCP bool
 	// TxSteering is the Interface's other_config:tx-steering: "hash", "thread", or empty for none.
 	TxSteering string
+	// Logs adds to the Log of its groups, for this port.
+	Logs []GroupLog `json:",omitempty"`
 	// Guest is what the metadata service tells the port's guest.
 	Guest Guest `json:",omitzero"`
 	// Problem says why the record could not be understood. Such a port is kept closed and reported failed.

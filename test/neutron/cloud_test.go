@@ -32,6 +32,7 @@ func TestUnderNeutron(t *testing.T) {
 			{"hybrid firewall", testHybrid},
 			{"fresh host", testFreshHost},
 			{"full mesh", testFullMesh},
+			{"log extension", testLogExtension},
 		} {
 			t.Run(s.name, func(t *testing.T) {
 				t.Parallel()

@@ -168,8 +168,8 @@ func testRefusals(t *testing.T, h *handover) {
 	wantNoWrites := h.ours.watchWrites(t)
 	h.ours.wantCommand(t, []string{"check", "--host", "elsewhere", "--set", "agent.tunnel_types=gre"}, 1, `"elsewhere"`, "vxlan")
 	h.ours.wantCommand(t, []string{"check", "--set", "securitygroup.firewall_driver=iptables"}, 1, "firewall_driver")
-	h.ours.wantCommand(t, []string{"run", "--set", "agent.extensions=qos,log", "--set", "agent.baremetal_smartnic=true"}, 1,
-		`the extension "log"`, "agent.baremetal_smartnic")
+	h.ours.wantCommand(t, []string{"run", "--set", "agent.extensions=qos,local_ip", "--set", "agent.baremetal_smartnic=true"}, 1,
+		`the extension "local_ip"`, "agent.baremetal_smartnic")
 	h.ours.wantCommand(t, []string{"run", "--host", "elsewhere"}, 1, `"elsewhere"`, "--takeover")
 	wantNoWrites()
 	if agents := neutronrig.List[neutronrig.Agent](t, h.Rig, "host=elsewhere"); len(agents) > 0 {

@@ -142,7 +142,7 @@ func (r *Rig) writeConfig(t testing.TB, settings []string) {
 		"auth_strategy=noauth",
 		"api_paste_config=" + r.path("api-paste.ini"),
 		"core_plugin=ml2",
-		"service_plugins=router,qos,trunk",
+		"service_plugins=router,qos,trunk,log",
 		"transport_url=" + r.TransportURL(),
 		"api_workers=1",
 		"rpc_workers=1",

@@ -113,6 +113,7 @@ func (s Settings) options() feature.Options {
 		IGMP:  igmp.Options{Snooping: s.Snooping},
 	}
 	o.Guard.Enabled = true
+	o.FirewallLog.PerSecond, o.FirewallLog.Burst = 100, 25
 	if s.Routers {
 		o.Router.Host, o.Metadata.Address = "h1", guest.DefaultMetadata()
 	}

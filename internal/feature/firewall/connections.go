@@ -44,6 +44,8 @@ func connectionNot(state uint64) flows.Match {
 	return flows.Masked(flows.CTState, ctTracked, state|ctTracked)
 }
 
+func unlabelled() flows.Match { return flows.EqBytes(flows.CTLabel, make([]byte, 2*halfBits/8)) }
+
 // commit records the packet's connection with a mark, and with what label writes.
 func commit(mark uint64, label ...flows.Action) flows.Action {
 	return flows.Clone(flows.CommitWith(pipeline.RegVLAN, flows.Load(flows.CTMark, mark), flows.Sequence(label...)))
@@ -70,8 +72,7 @@ func checkFlows(p pipeline.Port) []flows.Flow {
 
 // connectionFlows returns the fixed flows that go with checkFlows, and those that record connections.
 func connectionFlows() []flows.Flow {
-	unlabelled := flows.EqBytes(flows.CTLabel, make([]byte, 2*halfBits/8))
-	all := []flows.Flow{ends.Flow(pipeline.High, unlabelled).Do(pipeline.Stranger.Lower())}
+	all := []flows.Flow{ends.Flow(pipeline.High, unlabelled()).Do(pipeline.Stranger.Lower())}
 	for _, s := range []side{sideOf(transport.Egress), sideOf(transport.Ingress)} {
 		all = append(all,
 			// A fragment that the datapath has given up on is untracked, and its zone is whatever was in that memory.
@@ -88,7 +89,7 @@ func connectionFlows() []flows.Flow {
 		flags uint64
 		match.Packet
 	}{
-		{tracked, match.Packet{inOrder, unlabelled}},
+		{tracked, match.Packet{inOrder, unlabelled()}},
 		{tracked, match.Packet{inOrder, flows.Eq(flows.CTMark, markDenied)}},
 		{tracked | pipeline.Relabel.Bit(), match.Packet{connectionNot(ctInvalid | ctRelated | ctReply)}},
 	} {

@@ -46,6 +46,7 @@ type Feature struct {
 	formers    *graph.Derived[string, formerProfiles]
 	revisions  *graph.Derived[string, uint64]
 	reports    *graph.Derived[string, struct{}]
+	questions  *graph.Derived[string, pipeline.Question]
 	// affordable has the keys of the groups and sets that a profile within the budget needs.
 	affordable *graph.Offers[pipeline.Key, struct{}]
 }
@@ -64,6 +65,7 @@ func Register(h *wish.Host, o Options) *Feature {
 	f.formers = graph.NewDerived(h.Graph, "former groups of port", f.reconcileFormer)
 	f.revisions = graph.NewDerived(h.Graph, "revision of security group", f.reconcileRevision)
 	f.reports = graph.NewDerived(h.Graph, "status of security group", f.reconcileReport)
+	f.questions = graph.NewDerived(h.Graph, "question to security group", f.reconcileQuestion)
 
 	h.Integration.Layout.Declare(tables()...)
 	h.Integration.Fixed = append(h.Integration.Fixed, fixedFlows(o)...)

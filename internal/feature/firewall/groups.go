@@ -19,7 +19,7 @@ import (
 //   - while a port or a group waits in its old version for something that the new one names, what it is leaving gains
 //     nothing.
 
-func groupKey(id string) pipeline.Key { return pipeline.KeyOf("group", id) }
+func groupKey(id string) pipeline.Key { return pipeline.GroupKey(id) }
 
 // group is a security group on the switch.
 type group struct {

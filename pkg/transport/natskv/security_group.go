@@ -15,6 +15,8 @@ type SecurityGroup struct {
 	// Stateful is true if nil.
 	Stateful *bool  `json:"stateful,omitempty"`
 	Rules    []Rule `json:"rules,omitempty"`
+	// Log asks for records of what the group allows, and of what its ports are denied.
+	Log transport.Log `json:"log,omitempty"`
 	Metadata
 }
 
@@ -30,7 +32,9 @@ func securityGroupKind() kind {
 			Kind:       schema.Kind(KindSecurityGroup),
 			ID:         func(g SecurityGroup) string { return g.ID },
 			Check:      checkSecurityGroup,
-			Extensions: []schema.Extension[SecurityGroup]{metadataExtension[SecurityGroup]()},
+			Extensions: []schema.Extension[SecurityGroup]{metadataExtension[SecurityGroup](), logExtension()},
+			Needs:      logNeeds,
+			Notes:      logNotes,
 			References: remoteReferences,
 			Scope:      transport.GroupScope,
 			Records:    single(toGroup),
@@ -61,7 +65,7 @@ func checkSecurityGroup(c *schema.Checker, g SecurityGroup) SecurityGroup {
 }
 
 func toGroup(g SecurityGroup, at schema.Delivery) transport.Group {
-	out := transport.Group{ID: g.ID, Revision: at.Revision, Stateless: !isOn(g.Stateful)}
+	out := transport.Group{ID: g.ID, Revision: at.Revision, Stateless: !isOn(g.Stateful), Log: at.Note.Log}
 	for _, r := range g.Rules {
 		out.Rules = append(out.Rules, toRule(r))
 	}
@@ -92,7 +96,9 @@ func rulesTable(g SecurityGroup) Table {
 
 func securityGroupShapes() []shape.Def {
 	return []shape.Def{
-		shape.Of[SecurityGroup]("security_group", "What its ports are allowed.", shape.Fields{"rules": {MaxItems: maxRules}}),
+		shape.Of[SecurityGroup]("security_group", "What its ports are allowed.", shape.Fields{
+			"rules": {MaxItems: maxRules}, "log": shape.Enum(transport.LogDenied, transport.LogAllowed, transport.LogAll),
+		}),
 		ruleShape(),
 	}
 }

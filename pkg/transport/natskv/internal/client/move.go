@@ -10,6 +10,9 @@ func (v *view) deliveryOf(val value) schema.Delivery {
 	at := schema.Delivery{Revision: val.revision, Placement: val.Placement, Bound: v.boundCopy}
 	ref := val.Ref()
 	at.Note = v.notes.noteAt(schema.NoteKey(schema.ForHost, v.self.host, ref))
+	if ref.Kind == schema.KindSecurityGroup {
+		at.Note = v.common.noteAt(schema.NoteKey(schema.ForAll, schema.AllHosts, ref))
+	}
 	// A writer that knows no moves may have bound the resource elsewhere, and left the key behind.
 	if m := v.moving.values[schema.MoveKey(v.self.host, ref.Kind, ref.ID)]; m.good && m.move.From == val.Host() {
 		if at.Migrating = true; m.move.To == v.self.host {

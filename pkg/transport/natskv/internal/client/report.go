@@ -117,6 +117,7 @@ func (r *reporter) heartbeat() schema.Heartbeat {
 		SwitchUp: r.host.SwitchUp, Synced: r.host.Synced, PortsUp: r.host.PortsUp, Awaited: firstFew(r.host.Awaited),
 	}
 	beat.Features = append(beat.Features, schema.FeatureMigration, schema.FeatureRouters, schema.FeatureDNS, schema.FeatureMetadata, schema.FeatureProbes)
+	beat.Features = append(beat.Features, schema.FeatureFirewallLog)
 	if r.dropped || r.earlier.Load().reportedSegments {
 		beat.Features = append(beat.Features, schema.FeatureSegments)
 	}

@@ -23,7 +23,7 @@ type scope struct {
 	main *feed
 	// only is the single key of main that the scope reads, if it does not read all.
 	only string
-	// notes has those to the scope's network, if it needs them.
+	// notes has those to the scope's network, or to all hosts, if it needs them.
 	notes *feed
 	// router is the one that the network of an EndpointsScope is on.
 	router *routerHosts
@@ -101,6 +101,9 @@ func (v *view) open(s transport.Scope) *scope {
 	if s.Kind == transport.NetworkScope || s.Kind == transport.EndpointsScope {
 		sc.gate, sc.notes = v.openGate(s.ID), v.acquire(sc, desiredSide, schema.NotesTo(schema.ForNetwork, s.ID))
 	}
+	if s.Kind == transport.GroupScope {
+		sc.notes = v.acquire(sc, desiredSide, v.common.name)
+	}
 	if sc.only != "" {
 		name = feedOf(sc.only)
 	}
@@ -148,6 +151,8 @@ func (v *view) markAll(sc *scope, f *feed) {
 func (v *view) markStale(sc *scope, f *feed, k string) {
 	v.dirty[sc] = true
 	switch {
+	case f == v.common && k != "" && schema.LastToken(k) != sc.ID:
+		// The note is about another group.
 	case sc.only != "":
 		sc.stale[sc.only] = true
 	case k == "":

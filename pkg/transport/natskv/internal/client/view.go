@@ -82,6 +82,8 @@ type view struct {
 	// bound has this host's ports and trunks, moving their moves, notes what else it is told, and static the peers that
 	// run no agent.
 	bound, moving, notes, static *feed
+	// common has the notes to all hosts.
+	common *feed
 	// dirty has the scopes with something to deliver.
 	dirty map[*scope]bool
 	// current says that the desired state is being followed, so that what it lacks is known to be absent.
@@ -116,6 +118,8 @@ func newView(catalog schema.Catalog, me self, log zerolog.Logger) *view {
 	v.bound, v.static = v.feed(desiredSide, schema.BoundKey(me.host, "*", "*")), v.feed(desiredSide, schema.Key(string(schema.KindHost), "*"))
 	v.moving = v.feed(desiredSide, schema.MoveKey(me.host, "*", "*"))
 	v.notes = v.feed(desiredSide, schema.NotesTo(schema.ForHost, me.host))
+	v.common = v.feed(desiredSide, schema.NotesTo(schema.ForAll, schema.AllHosts))
+	v.common.permanent = true
 	v.bound.permanent, v.moving.permanent, v.notes.permanent, v.static.permanent = true, true, true, true
 	return v
 }

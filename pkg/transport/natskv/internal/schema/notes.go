@@ -16,9 +16,10 @@ import (
 
 // The features of an agent that notes are for.
 const (
-	FeatureRouters  = "routers"
-	FeatureDNS      = "dns"
-	FeatureMetadata = "metadata"
+	FeatureRouters     = "routers"
+	FeatureDNS         = "dns"
+	FeatureMetadata    = "metadata"
+	FeatureFirewallLog = "firewall-log"
 )
 
 // Audience says who reads a note. Its name is that of a host or a network.
@@ -32,7 +33,12 @@ const (
 	ForNetwork Audience = "network"
 	// ForStations is the hosts that route into the network, or answer for its names.
 	ForStations Audience = "stations"
+	// ForAll is every host, under the name AllHosts. It is for notes that are few, and spares a host a feed for each resource.
+	ForAll Audience = "all"
 )
+
+// AllHosts is the one name of the audience ForAll.
+const AllHosts = "hosts"
 
 // Note is the value of such a key. A router's is empty: its key says all.
 type Note struct {
@@ -50,6 +56,8 @@ type Note struct {
 	Domain string `json:"domain,omitempty"`
 	// IPv6Modes is keyed by subnet.
 	IPv6Modes map[netip.Prefix]transport.IPv6Mode `json:"ipv6_modes,omitempty"`
+
+	Log transport.Log `json:"log,omitempty"`
 }
 
 const noteVersion = 1
