@@ -112,3 +112,10 @@ groups:
         annotations:
           summary: "A VM on {{ $labels.instance }} floods from foreign MACs"
           description: "The guard drops the frames. 'ovsagentd explain PORT' has each port's count."
+      - alert: OvsagentdFirewallRecordsLost
+        expr: rate(ovsagentd_firewall_log_left_out_total{reason!="over_rate"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} loses firewall records ({{ $labels.reason }})"
+          description: "Its log, its record file or NATS is too slow or refuses them. Verdicts are not affected."
