@@ -116,9 +116,12 @@ func TestFirewallLog(t *testing.T) {
 
 	for _, c := range []struct{ want, command string }{
 		{"denied (web), up to 5 records a second; allowed (web)", "explain p2"},
+		{"allowed by group", "trace --from p1 --to 10.0.0.2 --udp 80"},
+		{"reaches port p2", "trace --from p1 --to 10.0.0.2 --udp 80"},
+		{"no ingress rule of its security groups (shut)", "trace --from p1 --to 10.0.0.3 --udp 80"},
 		{"log: all", "get security-group web -o yaml"},
 	} {
-		if got := h.CLI(strings.Fields(c.command)...); !strings.Contains(got, c.want) {
+		if got := h.Try(strings.Fields(c.command)...).Stdout; !strings.Contains(got, c.want) {
 			t.Errorf("%s lacks %q:\n%s", c.command, c.want, got)
 		}
 	}

@@ -34,6 +34,7 @@ func (c Catalog) ValueShapes() []shape.Def {
 		}),
 		shape.Of[Note]("note", "Any key under v1.note.", shape.Fields{
 			"version": shape.Enum(noteVersion), "hostname": shape.Text(), "ssh_keys": {Items: new(shape.Text())}, "user_data": shape.Text(),
+			"log":   shape.Enum(transport.LogDenied, transport.LogAllowed, transport.LogAll),
 			"pairs": {Items: new(shape.Text())}, "domain": shape.Text(), "ipv6_modes": {Type: "object"},
 		}).Open(),
 		shape.Of[Heartbeat]("agent", "v1.agent.HOST in the status bucket.", shape.Fields{
