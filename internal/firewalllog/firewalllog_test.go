@@ -23,8 +23,8 @@ func TestExtensionHeadersDoNotHideThePorts(t *testing.T) {
 		`{"protocol":"udp",` + addresses + `}`: {0: udp, 1: 200, 7: 0}, // The header claims more than there is.
 		`{"protocol":"0",` + addresses + `}`:   {udp},
 	} {
-		frame := inet.Packet{Src: netip.MustParseAddr("fd00::1"), Dst: netip.MustParseAddr("fd00::2"), Protocol: hopByHop, Payload: payload}.Frame()
-		p, err := ReadPacket(frame)
+		header := []byte{0: 6 << 4, 5: byte(len(payload)), 6: hopByHop, 8: 0xfd, 23: 1, 24: 0xfd, 39: 2}
+		p, err := ReadPacket(inet.Ethernet(transport.MAC{}, transport.MAC{}, 0x86dd, header, payload))
 		if got, _ := json.Marshal(p); err != nil || string(got) != want {
 			t.Errorf("got %s, %v; want %s", got, err, want)
 		}
