@@ -47,7 +47,7 @@ func (c Catalog) ValueShapes() []shape.Def {
 		}).Open(),
 		shape.Of[TunnelFinding]("tunnel_finding", "What a host's probes say of some of its peers.", shape.Fields{
 			"state": shape.Enum(transport.TunnelUp, transport.TunnelDown, transport.TunnelUnknown), "reason": shape.Text(),
-			"type":  shape.Enum(transport.VXLAN, transport.GRE, transport.Geneve), "since": shape.Text(),
+			"type": shape.Enum(transport.VXLAN, transport.GRE, transport.Geneve), "since": shape.Text(),
 		}).Open(),
 		shape.Of[GroupReport]("group_status", "v1.group.HOST.GROUP in the status bucket.", shape.Fields{
 			"revision": {Minimum: new(int64(1))},

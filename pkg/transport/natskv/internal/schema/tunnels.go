@@ -93,6 +93,8 @@ func DecodeTunnels(data []byte) (all []transport.Tunnel) {
 			})
 		}
 	}
-	slices.SortFunc(all, func(a, b transport.Tunnel) int { return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Type, b.Type)) })
+	slices.SortFunc(all, func(a, b transport.Tunnel) int {
+		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Type, b.Type))
+	})
 	return all
 }
