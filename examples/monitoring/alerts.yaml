@@ -98,6 +98,90 @@ groups:
         annotations:
           summary: "The switch on {{ $labels.instance }} refuses flows"
           description: "The daemon's log names what was set aside."
+      - alert: OvsagentdNoGateway
+        expr: max by (router) (ovsagentd_router_gateway_known) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Router {{ $labels.router }} has no gateway"
+          description: "Its ports cannot reach the outside by SNAT or IPv6. 'ovsagentd gateways' says what each host knows."
+      - alert: OvsagentdTwoGateways
+        expr: sum by (router) (ovsagentd_router_gateway) > 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Several hosts are the gateway of router {{ $labels.router }}"
+          description: "They cannot reach each other. Check the external network and the underlay between them."
+      - alert: OvsagentdGatewayFlapping
+        expr: increase(ovsagentd_gateway_changes_total[15m]) > on (instance, job) 4 * count by (instance, job) (ovsagentd_router_gateway)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Routers keep moving to and from {{ $labels.instance }}"
+          description: "Each move can break masqueraded connections. Check its uplink, or raise gateway.probe_interval."
+      - alert: OvsagentdRouterIncomplete
+        expr: ovsagentd_routers_incomplete > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} routers lack something on {{ $labels.instance }}"
+          description: "'ovsagentd status' says what."
+      - alert: OvsagentdDNSFailing
+        expr: rate(ovsagentd_dns_queries_total{result="failed"}[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guests' DNS queries fail on {{ $labels.instance }}"
+          description: "Check that the host reaches its dns.forwarders."
+      - alert: OvsagentdConnectionsRunningOut
+        expr: ovsagentd_connections_fullest_network / (ovsagentd_connections_per_network_limit > 0) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A network on {{ $labels.instance }} is near its limit of connections"
+          description: "At the limit its new connections fail. 'ovsagentd status' names it."
+      - alert: OvsagentdOverFlowBudget
+        expr: ovsagentd_ports_over_flow_budget > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ports on {{ $labels.instance }} are over the flow budget"
+          description: "They fail, or get no new rules. 'ovsagentd status' names them."
+      - alert: OvsagentdBacklog
+        expr: ovsagentd_backlog > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not catch up with its rules"
+          description: "Large security groups change faster than the switch takes their flows."
+      - alert: OvsagentdPortsHeld
+        expr: ovsagentd_held_ports > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ports on {{ $labels.instance }} keep old flows"
+          description: "Changes to them do not apply. 'ovsagentd status' names the records that are missing or unreadable."
+      - alert: OvsagentdSavedStateFailing
+        expr: ovsagentd_saved_state_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its saved state"
+          description: "After a reboot its ports would wait for the control plane. 'ovsagentd status' says why."
+      - alert: OvsagentdPoolEmpty
+        expr: ovsagentd_pool_devices{state="unattached"} == 0 and ignoring (state) ovsagentd_pool_devices{state="attached"} > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "The pool on {{ $labels.instance }} has no {{ $labels.kind }} left"
+          description: "Attaches are slow, or fail. Check that 'ovsagentd pool' is running, and its size."
+      - alert: OvsagentdIptablesLeft
+        expr: ovsagentd_hybrid_iptables_failing == 1 and on (instance) ovsagentd_hybrid_ports > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "iptables rules of Neutron's agent may still be in force on {{ $labels.instance }}"
+          description: "They can drop what the groups allow. 'ovsagentd status' says why they were not removed."
       - alert: OvsagentdVLANsRunningOut
         expr: ovsagentd_local_vlans > 3700
         for: 15m

@@ -25,6 +25,7 @@ func Handler(agent *reconcile.Agent, status StatusFunc) http.Handler {
 	mux.Handle("GET /v1/ports", answer(func(ctx context.Context, _ *http.Request) ([]reconcile.Port, error) {
 		return agent.Ports(ctx)
 	}))
+	mux.Handle("GET /v1/connections", connectionsHandler(agent))
 	mux.Handle("GET /v1/explain", answer(func(ctx context.Context, r *http.Request) (reconcile.Explanation, error) {
 		return agent.Explain(ctx, r.FormValue("port"))
 	}))

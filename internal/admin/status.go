@@ -59,6 +59,15 @@ type ControlPlane struct {
 	Undecodable uint64 `json:"undecodable"`
 	// SavedState, if set, says that ports run on the host's saved state, and when that was last known to be current.
 	SavedState time.Time `json:"saved_state,omitzero"`
+	Saving     Saving    `json:"saving,omitzero"`
+}
+
+// Saving is how the writing of the saved state goes.
+type Saving struct {
+	Off bool `json:"off,omitempty"`
+	// Written is when this run last wrote it, and Problem why its last attempt failed.
+	Written time.Time `json:"written,omitzero"`
+	Problem string    `json:"problem,omitempty"`
 }
 
 // Judged returns s with its Health and Reason worked out from the rest.

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +41,7 @@ func (a *app) explainCommand() *cobra.Command {
 		}
 		return a.print(out, x, func(t *table) {
 			fillIdentity(t, x)
+			fillSurroundings(t, x.Surroundings)
 			fillTimeline(t, x.Timeline)
 			fillDependencies(t, x.DependsOn)
 			fillCounters(t, x)
@@ -92,6 +95,32 @@ func fillIdentity(t *table, x reconcile.Explanation) {
 	t.field("Security", x.Security)
 	t.field("Firewall log", x.FirewallLog)
 	t.field("Guard", x.Guard)
+}
+
+func fillSurroundings(t *table, s reconcile.Surroundings) {
+	t.field("Hybrid firewall", s.Hybrid)
+	t.field("Flow budget", when(s.FlowsPerPort > 0, "its groups cost %d of the %d flows that a port may have", s.GroupFlows, s.FlowsPerPort))
+	t.field("Connections", when(s.ConnectionsPerNetwork > 0, "its network has %d of the %d that it may have here; 'ovsagentd connections' lists its own",
+		s.NetworkConnections, s.ConnectionsPerNetwork))
+	if r := s.Router; r != nil {
+		t.field("Router", r.ID, when(r.External == "", "with no way outside"), r.Problem)
+		t.field("Gateway", gatewayCell(*r))
+		if i := slices.IndexFunc(r.ExternalIPs, netip.Addr.Is4); i >= 0 {
+			t.field("SNAT", fmt.Sprintf("IPv4 without a floating IP leaves from %s on network %s", r.ExternalIPs[i], r.External))
+		}
+	}
+	for _, f := range s.FloatingIPs {
+		by := "the gateway"
+		if f.Here {
+			by = "this host"
+		}
+		t.field("Floating IP", f.ID, fmt.Sprintf("%s for %s", f.Address, f.Fixed), "served by "+by)
+	}
+	t.field("DNS name", s.DNSName)
+	t.field("Metadata", when(s.Metadata.IsValid(), "served at %s", s.Metadata))
+	t.field("IPv6 adverts", s.Advertisements...)
+	t.field("Migration", s.Migration)
+	t.field("Pool", s.Pool)
 }
 
 func fillTimeline(t *table, line reconcile.Timeline) {
@@ -149,6 +178,16 @@ func fillCounters(t *table, x reconcile.Explanation) {
 		{"sent", "sent to the switch"},
 		{"sent_from_unowned_address", "sent from an IP address that it does not own, or before it had one"},
 		{"addressed_to_it", "addressed to it, before its ingress rules"},
+		{"passed_out", "sent past its firewall"},
+		{"passed_in", "unicast received past its firewall"},
+		{"dropped_spoofed_mac", "dropped: foreign MAC, by the guard or the switch"},
+		{"dropped_spoofed_address", "dropped: foreign IP address"},
+		{"dropped_egress_rules", "dropped: no egress rule"},
+		{"dropped_ingress_rules", "dropped: no ingress rule"},
+		{"dropped_egress_invalid", "dropped: sent, and invalid to connection tracking"},
+		{"dropped_ingress_invalid", "dropped: for it, and invalid to connection tracking"},
+		{"dropped_egress_qos", "dropped: over its egress QoS limits"},
+		{"dropped_ingress_qos", "dropped: over its ingress QoS limits"},
 	} {
 		if n, ok := x.Counters[c[0]]; ok {
 			t.row("  "+c[1], n)

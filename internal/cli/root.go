@@ -59,6 +59,8 @@ func (a *app) commands() []*cobra.Command {
 		a.portsCommand(),
 		a.explainCommand(),
 		a.traceCommand(),
+		a.connectionsCommand(),
+		a.gatewaysCommand(),
 		a.checkCommand(),
 		a.demoCommand(),
 		a.configCommand(),

@@ -53,14 +53,10 @@ func fillStatus(t *table, s admin.Status) {
 	}
 	t.row("Ports:", strings.Join(ports, ", "))
 	fillTunnels(t, s.Tunnels)
-	guard := s.Guard
-	if guard == "on" {
-		guard = fmt.Sprintf("on %d devices; dropped %d frames from foreign MACs, %d over the rate",
-			s.GuardedDevices, s.Counts.GuardDroppedForeign, s.Counts.GuardDroppedRate)
-	}
-	t.row("Guard:", guard)
+	t.row("Guard:", guardCell(s))
 	t.row("Switch:", fmt.Sprintf("%d flow changes, %d repairs, %d rejected batches",
 		s.Counts.FlowChanges, s.Counts.Repairs, s.Counts.Rejections))
+	fillFeatures(t, s)
 
 	t.linef("")
 	t.row("BRIDGE", "STATE", "FLOWS", "DETAIL")
@@ -71,6 +67,7 @@ func fillStatus(t *table, s admin.Status) {
 		}
 		t.row(b.Name, b.State, b.Flows, detail)
 	}
+	fillRouters(t, s)
 }
 
 func connectedCell(connected bool) string {

@@ -249,6 +249,8 @@ type Metrics struct {
 	// Listen is HOST:PORT, or empty for no endpoint.
 	Listen string
 	PProf  bool
+	// PerPort counts the traffic and the drops of each port.
+	PerPort bool
 }
 
 // Guard configures the eBPF program on VM devices.

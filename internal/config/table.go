@@ -242,6 +242,8 @@ func (c *Config) ownOptions() []option {
 		inSection("metrics",
 			honoured("listen", checkedText(&c.Metrics.Listen, parseListen), "", "HOST:PORT of /metrics, /healthz and /readyz. Unset is off."),
 			honoured("pprof", boolean(&c.Metrics.PProf), "false", "Serve /debug/pprof there too."),
+			honoured("per_port", boolean(&c.Metrics.PerPort), "false",
+				"Count each port's packets, bytes and drops, for the metrics and explain. It costs up to 11 flows for each port."),
 		),
 		inSection("guard",
 			honoured("enabled", boolean(&g.Enabled), "true",

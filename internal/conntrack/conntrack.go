@@ -1,4 +1,4 @@
-// Package conntrack reads and sets the limits of a datapath's connection tracking, over ovs-vswitchd's control socket.
+// Package conntrack lists a datapath's tracked connections, and reads and sets their limits over ovs-vswitchd's control socket.
 // Open vSwitch 3.0 has no other way to set them, and a userspace datapath forgets them when it restarts.
 package conntrack
 
@@ -40,15 +40,18 @@ func (d Datapath) TableSize(ctx context.Context) int {
 	return size
 }
 
-// Limits returns the limit of each zone that has one of its own.
-func (d Datapath) Limits(ctx context.Context) (map[pipeline.VLAN]int, error) {
+// Usage is how many connections a zone may have, and has.
+type Usage struct{ Limit, Count int }
+
+// Usage returns that of each zone that has a limit of its own.
+func (d Datapath) Usage(ctx context.Context) (map[pipeline.VLAN]Usage, error) {
 	text, err := d.call(ctx, "ct-get-limits")
-	found := map[pipeline.VLAN]int{}
+	found := map[pipeline.VLAN]Usage{}
 	for line := range strings.Lines(text) {
 		var zone pipeline.VLAN
-		var limit int
-		if _, err := fmt.Sscanf(line, "zone=%d,limit=%d", &zone, &limit); err == nil {
-			found[zone] = limit
+		var u Usage
+		if _, err := fmt.Sscanf(line, "zone=%d,limit=%d,count=%d", &zone, &u.Limit, &u.Count); err == nil {
+			found[zone] = u
 		}
 	}
 	return found, err

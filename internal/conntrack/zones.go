@@ -16,6 +16,9 @@ type Zones struct {
 	// PerZone is the configured limit. Zero means none.
 	PerZone int
 
+	// Found is what the last Sync read, with the limits that it set. Each Sync makes a new map.
+	Found map[pipeline.VLAN]Usage
+
 	// inUse is false for a zone that has gone out of use and may still have its limit.
 	inUse map[pipeline.VLAN]bool
 }
@@ -35,7 +38,7 @@ func (z *Zones) Sync(ctx context.Context) error {
 	if len(z.inUse) == 0 {
 		return nil
 	}
-	have, err := z.Datapath.Limits(ctx)
+	have, err := z.Datapath.Usage(ctx)
 	if err != nil {
 		return err
 	}
@@ -43,7 +46,7 @@ func (z *Zones) Sync(ctx context.Context) error {
 	var set, lift []pipeline.VLAN
 	for zone, inUse := range z.inUse {
 		switch present, limited := have[zone]; {
-		case inUse && limit != 0 && present != limit:
+		case inUse && limit != 0 && present.Limit != limit:
 			set = append(set, zone)
 		case limited && (!inUse || limit == 0):
 			lift = append(lift, zone)
@@ -52,6 +55,10 @@ func (z *Zones) Sync(ctx context.Context) error {
 	if err := errors.Join(z.Datapath.SetLimits(ctx, set, limit), z.Datapath.SetLimits(ctx, lift, 0)); err != nil {
 		return err
 	}
+	for _, zone := range set {
+		have[zone] = Usage{Limit: limit, Count: have[zone].Count}
+	}
+	z.Found = have
 	maps.DeleteFunc(z.inUse, func(_ pipeline.VLAN, inUse bool) bool { return !inUse })
 	return nil
 }

@@ -137,6 +137,10 @@ func withSavedState(plane controlPlane, cfg *config.Config, o Options) controlPl
 		Transport: saved, run: together(plane.run, saved.Run), inForce: plane.inForce, conn: plane.conn, store: plane.store,
 		health: func() admin.ControlPlane {
 			h := plane.health()
+			written, err := saved.LastWrite()
+			if h.Saving = (admin.Saving{Off: cfg.SavedStateMaxAge <= 0, Written: written}); err != nil {
+				h.Saving.Problem = err.Error()
+			}
 			if freshAt, inUse := saved.InUse(); inUse {
 				h.Fresh, h.Since, h.SavedState = false, freshAt, freshAt
 				h.Reason = fmt.Sprintf("using the saved state, which is %s old: %s",

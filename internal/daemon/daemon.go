@@ -93,6 +93,9 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	if err != nil {
 		return err
 	}
+	if cfg.Metrics.PerPort {
+		histograms.CountPorts(agent.CountPorts)
+	}
 	o.Log.Info().Str("version", o.Version).Str("host", cfg.Host).Str("control_plane", string(cfg.Kind())).Msg("starting")
 	g, running := errgroup.WithContext(ctx)
 	g.Go(func() error { return plane.run(running) })

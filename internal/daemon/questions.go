@@ -17,5 +17,7 @@ func questions(agent *reconcile.Agent, status admin.StatusFunc) *ask.Server {
 	admin.AskProbe.Answer(s, func(ctx context.Context, p admin.Probe) (transport.Tunnel, error) {
 		return agent.ProbeTunnel(ctx, p.Address, p.Type)
 	})
+	admin.AskConnections.Answer(s, agent.Connections)
+	admin.AskConfirmation.Answer(s, agent.ConfirmConnections)
 	return s
 }

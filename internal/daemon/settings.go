@@ -64,5 +64,6 @@ func agentConfig(cfg *config.Config) (reconcile.Config, error) {
 			PerSecond: uint32(max(cfg.NetworkLog.RateLimit, 0)), Burst: uint32(max(cfg.NetworkLog.BurstLimit, 0)),
 		},
 		QoS: agent.HasExtension(config.ExtensionQoS), TrunkBridges: ovs.TrunkEnabled, SharedDevices: shared,
+		CountPorts: cfg.Metrics.PerPort,
 	}, err
 }

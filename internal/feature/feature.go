@@ -28,6 +28,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
 	"github.com/ovsagentd/ovsagentd/internal/feature/router"
 	"github.com/ovsagentd/ovsagentd/internal/feature/solicit"
+	"github.com/ovsagentd/ovsagentd/internal/feature/tally"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/feature/warm"
@@ -57,6 +58,7 @@ type Options struct {
 	Metadata  guest.Metadata
 
 	FirewallLog firewalllog.Options
+	Tally       tally.Options
 }
 
 // Unserved returns why a host with these options cannot carry a segment, or nothing if it can.
@@ -120,6 +122,7 @@ func Register(h *wish.Host, o Options) Set {
 	s.Limits = limits.Register(h, o.Limits)
 	s.FDB = fdb.Register(h, o.FDB)
 	s.Migration = migration.Register(h)
+	tally.Register(h, o.Tally)
 	doubt.Register(h, o.Doubt)
 	warm.Register(h)
 	hold.Register(h)

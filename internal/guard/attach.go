@@ -20,6 +20,8 @@ type attachment struct {
 	keys map[xdpSource]struct{}
 	// plug is that of the lease which this process renews, or zero.
 	plug uint64
+	// released says that the counts are of an earlier use of the device. It is guarded by mu too.
+	released bool
 }
 
 func newAttachment(l link.Link, dev netlink.Link) *attachment {
@@ -102,7 +104,7 @@ func (g *Guard) reconcile(device string) {
 		a, err = g.attach(dev)
 	default:
 		// An adopted link still runs the earlier process's program, whose ring buffer nobody reads.
-		err = a.link.Update(g.program())
+		err = errors.Join(a.link.Update(g.program()), g.recount(a))
 	}
 
 	g.mu.Lock()
@@ -119,6 +121,24 @@ func (g *Guard) reconcile(device string) {
 	case a != nil:
 		g.enforce(device, a, w)
 	}
+}
+
+// recount starts the counts afresh if the device was removed and set again before the program could be detached.
+func (g *Guard) recount(a *attachment) error {
+	g.tallyMu.Lock()
+	defer g.tallyMu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !a.released {
+		return nil
+	}
+	a.released = false
+	var tally xdpTally
+	if err := g.objects.Tallies.Lookup(a.ifindex, &tally); err != nil {
+		return err
+	}
+	g.retired.add(g.counts(a.ifindex))
+	return g.objects.Tallies.Put(a.ifindex, xdpTally{Stamped: tally.Stamped})
 }
 
 // attach puts the program on a device, where it passes everything until the device has a lease.

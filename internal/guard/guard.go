@@ -167,6 +167,7 @@ func (g *Guard) release(device string) {
 	delete(g.wanted, device)
 	delete(g.problems, device)
 	if a := g.devices[device]; a != nil {
+		a.released = true
 		g.revoke(a)
 		g.markDirty(device)
 	}

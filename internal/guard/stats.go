@@ -50,7 +50,9 @@ func (g *Guard) Stats(device string) (Stats, bool) {
 	}
 	stats := Stats{Problem: g.problems[device]}
 	if a := g.devices[device]; a != nil {
-		stats.Counts, stats.Active = g.counts(a.ifindex), a.plug != 0
+		if stats.Active = a.plug != 0; !a.released {
+			stats.Counts = g.counts(a.ifindex)
+		}
 	}
 	return stats, true
 }

@@ -25,6 +25,7 @@ const stallTimeout = 5 * time.Second
 type Metrics struct {
 	bind, batchTime, batchSize prometheus.Histogram
 	stall                      time.Duration
+	optional                   []prometheus.Collector
 }
 
 // New returns empty histograms.
@@ -64,6 +65,7 @@ func (m *Metrics) Handler(status admin.StatusFunc, profiles bool) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.bind, m.batchTime, m.batchSize, statusCollector(look),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m.optional...)
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{

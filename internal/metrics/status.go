@@ -29,6 +29,10 @@ func (look statusCollector) Collect(ch chan<- prometheus.Metric) {
 	out.flag("ovsdb_connected", "Whether ovsdb-server is connected.", s.OVSDBConnected)
 	out.controlPlane(s)
 	out.tunnels(s.Tunnels)
+	out.routers(s)
+	out.guests(s)
+	out.budgets(s)
+	out.recovery(s)
 	for state, n := range s.Ports {
 		out.gauge("ports", "Ports that are bound or plugged here.", float64(n), "state", string(state))
 	}

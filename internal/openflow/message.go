@@ -43,6 +43,7 @@ const (
 // Multipart types.
 const (
 	partFlows       = 1
+	partMeterStats  = 9
 	partMeters      = 10
 	partPorts       = 13
 	partFlowMonitor = 16

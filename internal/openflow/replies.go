@@ -44,8 +44,7 @@ func parseFlow(c *Cursor) (f Flow, ok bool) {
 	e.Take(9)
 	f.Priority, f.Expires = uint16(e.Uint(2)), e.Uint(4) != 0
 	e.Take(6)
-	f.Cookie, f.Packets = e.Uint(8), e.Uint(8)
-	e.Take(8)
+	f.Cookie, f.Packets, f.Bytes = e.Uint(8), e.Uint(8), e.Uint(8)
 	f.Match = e.match()
 	f.Instructions = string(e.Rest)
 	return f, !e.Short

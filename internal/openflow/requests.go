@@ -11,9 +11,9 @@ type Flow struct {
 	Cookie       uint64
 	Match        string
 	Instructions string
-	// Expires and Packets are set only in a dump.
-	Expires bool
-	Packets uint64
+	// Expires, Packets and Bytes are set only in a dump.
+	Expires        bool
+	Packets, Bytes uint64
 }
 
 // Meter is a meter with one band that drops.

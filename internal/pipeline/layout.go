@@ -72,6 +72,7 @@ func (d Default) String() string { return d.words }
 // Layout is the tables of one bridge. The zero value has none.
 type Layout struct {
 	tables []Declaration // Sorted by number.
+	taps   map[Hook][]Table
 }
 
 // Declare adds tables. Two features that claim one number are a bug, which it reports by a panic.
@@ -92,6 +93,14 @@ func (l *Layout) Lead(next map[Table][]Table) {
 			l.tables[i].Next = slices.Concat(l.tables[i].Next, to)
 		}
 	}
+}
+
+// Tap has t run as a subroutine for each frame that has passed a hook.
+func (l *Layout) Tap(h Hook, t Table) {
+	if l.taps == nil {
+		l.taps = map[Hook][]Table{}
+	}
+	l.taps[h] = append(l.taps[h], t)
 }
 
 func (l *Layout) find(t Table) (int, bool) {
@@ -153,7 +162,11 @@ func (l *Layout) onward(t Table) ([]flows.Action, []Table) {
 		next := l.tables[i+1].Table
 		return []flows.Action{next.Goto()}, []Table{next}
 	}
-	return h.exit, h.next
+	var taps []flows.Action
+	for _, tap := range l.taps[h.hook] {
+		taps = append(taps, tap.Run())
+	}
+	return append(taps, h.exit...), slices.Concat(l.taps[h.hook], h.next)
 }
 
 // Defaults returns the flow of each table's default.

@@ -19,27 +19,33 @@ const Entry Table = 0
 // The tables of br-int that more than one feature knows. Frames are untagged from Classify to the output, and their
 // segment is in RegVLAN. docs/contributing/flows.md describes all tables.
 const (
-	Classify       Table = 100
-	Source         Table = 101
-	Owned          Table = 103
-	BeforeTracking Table = 109
-	EgressState    Table = 110
-	EgressProfile  Table = 111
-	FromRouter     Table = 117
-	Learn          Table = 124
-	Forward        Table = 130
-	Multicast      Table = 135
-	Snooped        Table = 136
-	Flood          Table = 137
-	Ingress        Table = 140
-	IngressProfile Table = 142
-	Commit         Table = 152
-	Output         Table = 153
-	ToUplink       Table = 161
-	SnoopingMode   Table = 170
-	Overheard      Table = 171
-	Reply          Table = 174
-	Registry       Table = 200
+	Classify         Table = 100
+	Source           Table = 101
+	Unowned          Table = 102
+	Owned            Table = 103
+	Claims           Table = 104
+	BeforeTracking   Table = 109
+	EgressState      Table = 110
+	EgressProfile    Table = 111
+	FromRouter       Table = 117
+	EgressBandwidth  Table = 120
+	EgressPackets    Table = 121
+	Learn            Table = 124
+	Forward          Table = 130
+	Multicast        Table = 135
+	Snooped          Table = 136
+	Flood            Table = 137
+	Ingress          Table = 140
+	IngressProfile   Table = 142
+	IngressBandwidth Table = 150
+	IngressPackets   Table = 151
+	Commit           Table = 152
+	Output           Table = 153
+	ToUplink         Table = 161
+	SnoopingMode     Table = 170
+	Overheard        Table = 171
+	Reply            Table = 174
+	Registry         Table = 200
 )
 
 // The tables of br-tun that more than one feature knows. TunnelLearn learns which host a MAC is behind, and TunnelRemote

@@ -25,7 +25,7 @@ const (
 	portKey       = "iface-id"
 	macKey        = "attached-mac"
 	statusKey     = "iface-status"
-	attachmentKey = stored.PoolKey + "-attachment"
+	attachmentKey = stored.AttachmentKey
 )
 
 // row is the Interface of a device. It is zero if there is none.

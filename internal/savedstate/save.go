@@ -97,15 +97,16 @@ func (t *Transport) save(renew bool) error {
 	if err == nil {
 		err = disk.WriteFile(t.path, data)
 	}
-	if err == nil {
-		return nil
-	}
-	if revoked {
+	if err != nil && revoked {
 		t.discard() // Having no saved state is safer than having one which allows too much.
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.dirty = true
+	if t.failure = err; err == nil {
+		t.written = time.Now()
+	} else {
+		t.dirty = true
+	}
 	return err
 }
 

@@ -88,6 +88,9 @@ type Transport struct {
 	freshAt time.Time
 	// dirty says that the file is behind, and revoked that it has a record which has since been changed or removed.
 	dirty, revoked bool
+	// written is when this run last wrote the file, and failure why its last attempt failed.
+	written time.Time
+	failure error
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -191,6 +194,13 @@ func (t *Transport) InUse() (freshAt time.Time, inUse bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.freshAt, t.phase == serving
+}
+
+// LastWrite returns when this run last wrote the file, and the error of its last attempt.
+func (t *Transport) LastWrite() (time.Time, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written, t.failure
 }
 
 // receive takes in an update from the control plane. It acts on whole changes only.

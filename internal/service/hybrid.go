@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os/exec"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -36,6 +37,9 @@ type Hybrid struct {
 
 	// found is set by Admit, before the service starts.
 	found connections
+
+	// failure is that of the last attempt to retire the rules.
+	failure atomic.Pointer[error]
 
 	driver *drive.Driver
 	// filtering says that OpenFlow has come to filter every port.
@@ -120,11 +124,23 @@ func (s *Hybrid) Update() {
 // InSync implements drive.Service.
 func (*Hybrid) InSync() {}
 
+// Status counts the hybrid ports and their inherited connections, and says why iptables could not be updated.
+func (s *Hybrid) Status() (ports, inherited int, problem string) {
+	for _, list := range s.firewall.Inherited.Peek() {
+		inherited += len(list)
+	}
+	if err := s.failure.Load(); err != nil && *err != nil {
+		problem = (*err).Error()
+	}
+	return s.devices.Len(), inherited, problem
+}
+
 func (s *Hybrid) retire(ctx context.Context, devices hybrid.Plugs) error {
 	tables, err := hybrid.Read(ctx)
 	if err == nil {
 		err = tables.Retire(ctx, devices, s.likeIPTables)
 	}
+	s.failure.Store(&err)
 	if err == nil && tables.Filtering() {
 		s.log.Info().Int("ports", len(devices)).Msg("removed the iptables rules of Neutron's agent; OpenFlow filters its ports")
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -38,6 +39,8 @@ type Limits struct {
 	zones    *events.Bus[pipeline.VLAN, bool]
 	restarts []chan struct{}
 	policies *events.Bus[struct{}, limits.FragmentPolicy]
+
+	usage atomic.Pointer[map[pipeline.VLAN]conntrack.Usage]
 
 	driver *drive.Driver
 	// connection is the one to br-int at the last Update.
@@ -84,7 +87,16 @@ func (s *Limits) keepZones(ctx context.Context, news <-chan struct{}) {
 		}
 		zones.Apply(s.zones.Take())
 		s.attempt(ctx, log, zones.Sync)
+		s.usage.Store(new(zones.Found))
 	}
+}
+
+// Usage returns the connections of each limited zone, as of the last comparison. The caller must not change the map.
+func (s *Limits) Usage() map[pipeline.VLAN]conntrack.Usage {
+	if usage := s.usage.Load(); usage != nil {
+		return *usage
+	}
+	return nil
 }
 
 func (s *Limits) keepPool(ctx context.Context, restarted <-chan struct{}) {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/feature/metadata"
@@ -12,6 +13,8 @@ import (
 // Metadata answers the guests' requests for their metadata.
 type Metadata struct {
 	Feature *metadata.Feature
+	// Answered counts the responses.
+	Answered atomic.Uint64
 
 	driver *drive.Driver
 	outlet outlet
@@ -50,6 +53,9 @@ func (s *Metadata) answer(call wish.Call[metadata.Instance]) {
 	defer s.board.flush(from)
 	if conn := s.board.receive(from, p, call.MTU); conn != nil && !conn.Closing() {
 		if response := call.From.Respond(conn.Received); response != nil || conn.PeerClosed {
+			if response != nil {
+				s.Answered.Add(1)
+			}
 			conn.Write(response)
 			conn.Close()
 		}

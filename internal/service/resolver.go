@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -34,6 +35,8 @@ const (
 type Resolver struct {
 	Feature    *names.Feature
 	Forwarders []netip.AddrPort
+	// Counts are of queries, by what became of them.
+	Counts struct{ Answered, Forwarded, Refused, Failed atomic.Uint64 }
 
 	driver    *drive.Driver
 	outlet    outlet
@@ -149,7 +152,11 @@ func (s *Resolver) closeIfDone(conn *tcp.Conn) {
 
 // resolve calls send once, now or later. room is as in names.Pack.
 func (s *Resolver) resolve(ctx context.Context, call wish.Call[names.View], query *dns.Msg, room int, send func([]byte)) {
-	answer := func(reply *dns.Msg) {
+	answer := func(reply *dns.Msg, count *atomic.Uint64) {
+		if reply.Rcode == dns.RcodeServerFailure {
+			count = &s.Counts.Failed
+		}
+		count.Add(1)
 		packed, err := names.Pack(query, reply, room)
 		if err != nil { // A forwarder's record cannot be encoded. The question can, since it was decoded.
 			packed, _ = names.Pack(query, names.Reply(query, dns.RcodeServerFailure), room)
@@ -158,17 +165,17 @@ func (s *Resolver) resolve(ctx context.Context, call wish.Call[names.View], quer
 	}
 	switch reply := s.directory.Answer(call.From, query); {
 	case reply != nil:
-		answer(reply)
+		answer(reply, &s.Counts.Answered)
 	case len(s.Forwarders) == 0:
-		answer(names.Reply(query, dns.RcodeRefused))
+		answer(names.Reply(query, dns.RcodeRefused), &s.Counts.Refused)
 	case s.forwarded[call.Port] >= maxForwardedPerPort || s.total >= maxForwarded:
-		answer(names.Reply(query, dns.RcodeServerFailure))
+		answer(names.Reply(query, dns.RcodeServerFailure), &s.Counts.Failed)
 	default:
 		s.count(call.Port, 1)
 		s.running.Go(func() {
 			reply := s.ask(ctx, query, forwardTimeout)
 			select {
-			case s.answers <- func() { s.count(call.Port, -1); answer(reply) }:
+			case s.answers <- func() { s.count(call.Port, -1); answer(reply, &s.Counts.Forwarded) }:
 			case <-ctx.Done():
 			}
 		})

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -14,6 +15,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/pipeline/routing"
 	"github.com/ovsagentd/ovsagentd/pkg/events"
 	"github.com/ovsagentd/ovsagentd/pkg/flows"
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
 // resolverTick is how often the questions for neighbours are looked at.
@@ -27,6 +29,12 @@ type Routers struct {
 	// ProbeInterval is the length of the election's tick.
 	ProbeInterval time.Duration
 	Log           zerolog.Logger
+	// Changes counts the times that this host has taken a router or left one.
+	Changes atomic.Uint64
+
+	// owners has each router's gateway as of the last tick, and mu guards it.
+	mu     sync.Mutex
+	owners map[string]transport.MAC
 
 	driver    *drive.Driver
 	outlet    outlet
@@ -99,6 +107,7 @@ func (s *Routers) speak(ctx context.Context) {
 func (s *Routers) elect(ctx context.Context) {
 	election := outside.NewElection(s.Outside.HostMAC)
 	election.OnChange = func(router string, owns bool) {
+		s.Changes.Add(1)
 		s.Log.Info().Str("router", router).Bool("gateway", owns).Msg("this host's role for a router has changed")
 	}
 	for timer := (pulse{}); ; timer.keep(election.Busy(), s.ProbeInterval) {
@@ -126,8 +135,30 @@ func (s *Routers) elect(ctx context.Context) {
 				}
 			}
 			s.outlet.inject(election.Tick())
+			s.publishOwners(election)
 		}
 	}
+}
+
+func (s *Routers) publishOwners(election *outside.Election) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.owners == nil {
+		s.owners = map[string]transport.MAC{}
+	}
+	election.Owners(s.owners)
+}
+
+// GatewayOf returns which of its hosts is the gateway of a router that this host stands for, or nothing.
+func (s *Routers) GatewayOf(router string, hosts []string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, host := range hosts {
+		if routing.HostMAC(host) == s.owners[router] {
+			return host
+		}
+	}
+	return ""
 }
 
 func (s *Routers) hear(election *outside.Election, p flows.PacketIn) {

@@ -12,6 +12,8 @@ import (
 const (
 	// PoolKey marks a device of the pool, and says of which kind it is.
 	PoolKey = "ovsagentd-pool-v1"
+	// AttachmentKey says, in JSON, how an attached device was handed out.
+	AttachmentKey = PoolKey + "-attachment"
 	// CloseKey asks whether a device without an iface-id is closed. Once the switch has acknowledged that, the agent
 	// copies its value to ClosedKey. The absence of InstalledKey would prove nothing, since that follows the flows.
 	CloseKey  = "ovsagentd-close"

@@ -119,6 +119,7 @@ type Installed struct {
 	Flow    Flow
 	Cookie  uint64
 	Packets uint64
+	Bytes   uint64
 	expires bool
 }
 

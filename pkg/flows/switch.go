@@ -138,14 +138,18 @@ func (s *Switch) Closed() bool { return s.conn.Closed() }
 // Dump returns the bridge's flows, except the learned ones.
 func (s *Switch) Dump() ([]Installed, error) {
 	all, err := s.conn.Flows()
+	return installedOf(all), err
+}
+
+func installedOf(all []openflow.Flow) []Installed {
 	installed := make([]Installed, 0, len(all))
 	for _, f := range all {
 		if f.Cookie&markerMask != learnedMarker {
 			flow := Flow{key: key{f.Table, f.Priority, f.Match}, program: f.Instructions}
-			installed = append(installed, Installed{Flow: flow, Cookie: f.Cookie, Packets: f.Packets, expires: f.Expires})
+			installed = append(installed, Installed{Flow: flow, Cookie: f.Cookie, Packets: f.Packets, Bytes: f.Bytes, expires: f.Expires})
 		}
 	}
-	return installed, err
+	return installed
 }
 
 // Apply commits c as one atomic bundle, and returns when the switch has acknowledged it.

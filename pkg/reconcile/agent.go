@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ovsagentd/ovsagentd/internal/conntrack"
 	"github.com/ovsagentd/ovsagentd/internal/drive"
 	"github.com/ovsagentd/ovsagentd/internal/feature"
 	"github.com/ovsagentd/ovsagentd/internal/service"
@@ -30,6 +31,12 @@ type Agent struct {
 	tunnels *service.Tunnels
 
 	firewallLog firewallLog
+	lister      *conntrack.Lister
+	// These services have counts to show. Under Neutron only the first runs.
+	limits   *service.Limits
+	routers  *service.Routers
+	resolver *service.Resolver
+	metadata *service.Metadata
 }
 
 // New returns an Agent that takes its ports from t. It contacts nothing.
@@ -40,6 +47,7 @@ func New(cfg Config, t transport.Transport) (*Agent, error) {
 	}
 	a := &Agent{cfg: &cfg, host: wish.NewHost(cfg.IntegrationBridge)}
 	a.features = feature.Register(a.host, cfg.features())
+	a.lister = conntrack.NewLister(cfg.datapath())
 	driver := cfg.driver()
 	driver.Services, driver.Admit = a.services(), a.admit
 	a.driver = drive.New(a.host, driver, t)

@@ -51,6 +51,8 @@ type Config struct {
 	FirewallLog FirewallLog
 	// QoS applies the ports' policies, and removes the limits that Neutron's agent left in OVSDB.
 	QoS bool
+	// CountPorts gives each port the flows that Agent.CountPorts reads.
+	CountPorts bool
 	// TrunkBridges wires the tbr- bridges that os-vif makes.
 	TrunkBridges bool
 	// SharedDevices has, by physical network, the NICs whose SR-IOV ports must reach the switch's ports.

@@ -25,6 +25,7 @@ import (
 // Explanation is why a port is in its state, and what the switch holds for it.
 type Explanation struct {
 	Port
+	Surroundings
 	// Segment, Security and Guard are in words, and empty while they are not known.
 	Segment  string `json:"segment,omitempty"`
 	Security string `json:"security,omitempty"`
@@ -39,6 +40,7 @@ type Explanation struct {
 	DependsOn []Dependency `json:"depends_on"`
 	// Counters has "sent", "sent_from_unowned_address" and "addressed_to_it" from the switch, and "guard_passed",
 	// "guard_dropped_foreign_mac" and "guard_dropped_over_rate" from the guard of its device, as far as they apply.
+	// With Config.CountPorts it has "passed_out", "passed_in", and "dropped_" followed by each cause, too.
 	Counters map[string]uint64 `json:"counters"`
 	// CounterProblem says why the switch's counters could not be read.
 	CounterProblem string   `json:"counter_problem,omitempty"`
@@ -100,6 +102,7 @@ func (a *Agent) Explain(ctx context.Context, id string) (Explanation, error) {
 	slices.SortFunc(x.Peers, netip.Addr.Compare)
 	f.countGuarded()
 	f.countSwitched(ctx)
+	a.lookAround(ctx, x, f.prepared)
 	return *x, nil
 }
 
@@ -111,6 +114,7 @@ func (a *Agent) investigate(p *drive.PortState) findings {
 		counted: flows.Bridge{Socket: a.cfg.driver().Socket(a.cfg.IntegrationBridge), Timeout: a.cfg.OVSDB.Timeout},
 	}
 	f.FirewallLog = a.features.FirewallLog.Describe(id)
+	f.Surroundings = a.surroundingsOf(p, f.prepared)
 	if p.Tag != 0 {
 		f.Tag, f.Parent = p.Tag, f.prepared.Record.Parent
 	}
@@ -125,7 +129,7 @@ func (a *Agent) investigate(p *drive.PortState) findings {
 		}
 		records := watch.Records.Peek()
 		f.DependsOn = append(f.DependsOn, Dependency{Kind: scope.Kind.String(), ID: scope.ID, Known: watch.Known, Records: len(records)})
-		if scope.Kind != transport.EndpointsScope {
+		if scope != wish.EndpointsScope(f.Network) { // A routed port rests on the other networks of its router too.
 			continue
 		}
 		for _, record := range records {

@@ -53,6 +53,7 @@ func (c Config) features() feature.Options {
 	o.Antispoof.LikeIPTables, o.Firewall.LikeIPTables = c.Firewall.LikeIPTables, c.Firewall.LikeIPTables
 	o.FirewallLog = firewalllog.Options{PerSecond: c.FirewallLog.PerSecond, Burst: c.FirewallLog.Burst}
 	o.FDB.Devices = c.SharedDevices
+	o.Tally.Enabled = c.CountPorts
 	t := c.Tunnels
 	o.Tunnel = tunnel.Options{
 		Bridge: c.TunnelBridge, PatchToTunnel: c.PatchToTunnel, PatchToIntegration: c.PatchToIntegration,

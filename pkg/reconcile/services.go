@@ -17,20 +17,20 @@ func (a *Agent) services() []drive.Service {
 			KernelDatapath: !c.datapath().IsUserspace(), NeverCopy: c.Guard.NeverCopy,
 		}
 	}
-	all := []drive.Service{a.guard, &service.Devices{Feature: f.Device}, &service.Limits{
+	a.limits = &service.Limits{
 		Feature: f.Limits, Datapath: c.datapath(), PerZone: c.Limits.ConnectionsPerNetwork, FragmentPool: c.hasFragmentPool(),
 		Timeout: c.RequestTimeout, Log: c.Log,
-	}}
+	}
 	a.firewallLog = a.newFirewallLog()
-	all = append(all, a.firewallLog.FirewallLog)
+	a.routers = &service.Routers{Router: f.Router, Outside: f.Outside, ProbeInterval: c.Routing.ProbeInterval, Log: c.Log}
+	a.resolver, a.metadata = &service.Resolver{Feature: f.Names, Forwarders: c.Routing.Forwarders}, &service.Metadata{Feature: f.Metadata}
+	all := []drive.Service{a.guard, &service.Devices{Feature: f.Device}, a.limits, a.firewallLog.FirewallLog}
 	all = append(all, &service.Arrivals{Host: a.host, Feature: f.Migration})
 	if c.underNeutron() {
 		a.hybrid = service.NewHybrid(a.host, f.Firewall, c.Firewall.LikeIPTables, c.Log)
 		all = append(all, a.hybrid)
 	} else {
-		all = append(all,
-			&service.Routers{Router: f.Router, Outside: f.Outside, ProbeInterval: c.Routing.ProbeInterval, Log: c.Log},
-			&service.Adverts{Feature: f.Advert}, &service.Resolver{Feature: f.Names, Forwarders: c.Routing.Forwarders}, &service.Metadata{Feature: f.Metadata})
+		all = append(all, a.routers, &service.Adverts{Feature: f.Advert}, a.resolver, a.metadata)
 	}
 	if c.probesTunnels() {
 		a.tunnels = service.NewTunnels(&service.Tunnels{Feature: f.Tunnel, Bridge: c.TunnelBridge, Report: c.OnTunnels, FindPeer: c.FindPeer, Log: c.Log})

@@ -36,6 +36,18 @@ type Status struct {
 	Counts         Counts `json:"counts"`
 
 	Tunnels TunnelStatus `json:"tunnels"`
+	// GuardHook is "XDP" or "tcx" while the guard is on, and GuardOff says why it is off.
+	GuardHook string `json:"guard_hook,omitempty"`
+	GuardOff  string `json:"guard_off,omitempty"`
+	// RetainedPorts counts the ports that keep the flows which they had at the start, for want of what is Awaited.
+	RetainedPorts int `json:"retained_ports"`
+
+	Routers    []RouterStatus         `json:"routers"`
+	Services   GuestServices          `json:"services"`
+	Migrations Migrations             `json:"migrations"`
+	Pool       map[string]PoolDevices `json:"pool"`
+	Budgets    Budgets                `json:"budgets"`
+	Hybrid     HybridStatus           `json:"hybrid,omitzero"`
 }
 
 // BridgeStatus is the state of one managed bridge.
@@ -69,6 +81,14 @@ type Counts struct {
 	GuardDroppedRate    uint64 `json:"guard_dropped_over_rate"`
 
 	FirewallLog FirewallLogCounts `json:"firewall_log"`
+	// Guests' DNS queries: answered from the records, answered by a forwarder, refused for want of one, and failed.
+	DNSAnswered      uint64 `json:"dns_answered"`
+	DNSForwarded     uint64 `json:"dns_forwarded"`
+	DNSRefused       uint64 `json:"dns_refused"`
+	DNSFailed        uint64 `json:"dns_failed"`
+	MetadataAnswered uint64 `json:"metadata_answered"`
+	// GatewayChanges counts the times that this host has taken a router or left one.
+	GatewayChanges uint64 `json:"gateway_changes"`
 }
 
 // Port is the state of one port that is bound or plugged here.
@@ -128,6 +148,7 @@ func (a *Agent) status() Status {
 		},
 	}
 	s.Counts.FirewallLog = a.firewallLog.counts()
+	a.addOverview(&s)
 	maps.Copy(s.Ports, d.PortCounts())
 	for _, b := range d.Bridges() {
 		s.Bridges = append(s.Bridges, BridgeStatus(b))

@@ -3,6 +3,7 @@ package isolation_test
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -94,6 +95,15 @@ func TestAPortBeyondTheFlowBudgetFailsAndAWorkingOneKeepsItsFlows(t *testing.T) 
 	labtest.Must(t, s.cutOff(client, newcomer, working))
 	if cost := s.flowCount() - before; cost > 500 {
 		t.Errorf("the port that failed still costs %d flows", cost)
+	}
+
+	for _, shown := range [][2]string{
+		{s.h1.CLI("status"), "the groups of newcomer need more than limits.flows_per_port (500)"},
+		{s.h1.CLI("explain", "newcomer"), "of the 500 flows that a port may have"},
+	} {
+		if !strings.Contains(shown[0], shown[1]) {
+			t.Errorf("no %q in:\n%s", shown[1], shown[0])
+		}
 	}
 
 	t.Log("the newcomer comes up by itself once its group fits")

@@ -4,6 +4,7 @@ package kernel_test
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/ovsagentd/ovsagentd/internal/lab"
@@ -43,6 +44,10 @@ func testRouting(t *testing.T, c *cloudtest.Cloud) {
 	outStream, outDatagram := large(world)
 	for _, client := range []*lab.VM{c.VM("near"), c.VM("far")} {
 		labtest.WantReach(t, client, stream, datagram, stream.V6(), datagram.V6(), outStream, outDatagram)
+	}
+	// The kernel has the connections of both ends, and the name is confirmed only if both were read.
+	if listed := c.Host("h1").CLI("connections", "near"); !strings.Contains(listed, "shop (network back, on h2)") {
+		t.Errorf("the connections of port near do not name shop:\n%s", listed)
 	}
 	labtest.WantBlocked(t, c.VM("near"), lab.TCP(c.VM("shop"), 22).Within(silence))
 

@@ -22,6 +22,7 @@ func testCommands(t *testing.T, p *pair) {
 
 	p.ours.wantCommand(t, []string{"check"}, 0, "neutron-server answers")
 	p.ours.wantCommand(t, []string{"explain", server.Port}, 0, server.Device, n.ID, group.ID)
+	p.ours.wantCommand(t, []string{"connections", server.Port}, 0, client.IPv4().String(), client.Port)
 	trace := func(to *lab.VM, port string) []string {
 		return []string{"trace", "--from", client.Port, "--to", to.IPv4().String(), "--tcp", port}
 	}

@@ -25,6 +25,14 @@ func metricsAreComplete(t *testing.T, h *cloudtest.Host) {
 	if strings.Contains(scrape, "ovsagentd_batch_flows_count 0") {
 		t.Error("no batch was counted")
 	}
+	if strings.Contains(scrape, "ovsagentd_port_") {
+		t.Error("ports are counted without metrics.per_port")
+	}
+}
+
+// monitoringFitsTheMetrics needs a host that has every metric: a gateway host that counts its ports.
+func monitoringFitsTheMetrics(t *testing.T, h *cloudtest.Host) {
+	_, scrape := fetch(t, h, "/metrics")
 	for _, problem := range labtest.Get(promlint.New(strings.NewReader(scrape)).Lint())(t) {
 		t.Errorf("%s: %s", problem.Metric, problem.Text)
 	}

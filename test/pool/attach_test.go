@@ -49,6 +49,10 @@ func TestAnAttachedPortWorksAtOnceAndTheSwitchNeverReconfigures(t *testing.T) {
 	got := cloudtest.JSON[api.AttachReply](s.h, "attach", "--network", "front", "--group", "web", "--netns")
 	vm := s.adopt(s.h, got.Port, got.Netns)
 	labtest.WantReach(t, vm, once(lab.Ping(s.peer)), lab.TCP(s.peer, 80), lab.TCP(s.peer, 80).V6())
+	if shown := s.h.CLI("status") + s.h.CLI("explain", got.Port.ID); !strings.Contains(shown, "open-tap: 0 attached, 2 unattached; veth: 1 attached, 3 unattached") ||
+		!strings.Contains(shown, "attached to a veth of the pool, in namespace") {
+		t.Errorf("status and explain do not show the pool:\n%s", shown)
+	}
 	big := lab.TCP(vm, 80)
 	big.Size = 100_000
 	labtest.WantReach(t, s.peer, big, big.V6())

@@ -20,6 +20,7 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/feature/igmp"
 	"github.com/ovsagentd/ovsagentd/internal/feature/l2"
 	"github.com/ovsagentd/ovsagentd/internal/feature/qos"
+	"github.com/ovsagentd/ovsagentd/internal/feature/tally"
 	"github.com/ovsagentd/ovsagentd/internal/feature/trunk"
 	"github.com/ovsagentd/ovsagentd/internal/feature/tunnel"
 	"github.com/ovsagentd/ovsagentd/internal/graph"
@@ -108,6 +109,7 @@ func (s Settings) options() feature.Options {
 			Types: s.Tunnels, LocalIP: s.LocalIP, VXLANPort: tunnel.DefaultVXLANPort, ARPResponder: s.ARPResponder, Probes: s.Routers,
 		},
 		Trunk: trunk.Options{Bridges: true},
+		Tally: tally.Options{Enabled: s.CountPorts},
 		QoS:   qos.Options{Enabled: s.QoS},
 		DHCP:  dhcp.Options{Server: dhcp.Server{IPv6: s.DHCPv6}},
 		IGMP:  igmp.Options{Snooping: s.Snooping},

@@ -59,6 +59,7 @@ type Settings struct {
 	DHCPv6          bool
 	LikeIPTables    bool
 	FlowsPerPort    int
+	CountPorts      bool
 	// Routers turns on what a host has on NATS alone.
 	Routers bool
 }

@@ -19,11 +19,8 @@ type Options struct {
 	LikeIPTables bool
 }
 
-// The tables that only this feature knows.
-const (
-	unowned pipeline.Table = 102
-	claims  pipeline.Table = 104
-)
+// Package tally counts what these tables and Source drop, by flows just above the ones that do.
+const unowned, claims = pipeline.Unowned, pipeline.Claims
 
 // Register adds the feature to h.
 func Register(h *wish.Host, o Options) {

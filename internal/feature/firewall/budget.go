@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
@@ -18,18 +19,42 @@ func (f *Feature) fits(v *wish.View, k profileKey) bool {
 
 // reconcilePrice adds up a profile's rules and members, as far as they are known.
 func (f *Feature) reconcilePrice(v *wish.View, k profileKey, _ bool) (fits bool) {
-	total, counted := 0, map[addressSet]bool{}
+	planOf := func(id string) *plan { return f.plans.Get(v, id) }
+	members := func(set addressSet) int { return f.Scopes.Read(v, set.scope).Records.Len(v) }
+	return price(k, planOf, members) <= f.options.FlowsPerPort
+}
+
+// Cost returns how many flows a port with these groups counts for, as far as they are known.
+func (f *Feature) Cost(groups []string) int {
+	return price(profileOf(groups), f.plans.Peek, func(set addressSet) int {
+		if w := f.Scopes.Peek()[set.scope]; w != nil {
+			return len(w.Records.Peek())
+		}
+		return 0
+	})
+}
+
+// IsOverBudget reports whether a prepared port's condition says that its groups cost too much.
+func (f *Feature) IsOverBudget(c wish.Condition) bool {
+	return c.Reason != "" && strings.Contains(c.Reason, f.overBudget())
+}
+
+func price(k profileKey, planOf func(string) *plan, members func(addressSet) int) (total int) {
+	counted := map[addressSet]bool{}
 	for _, id := range k.groups() {
-		p := f.plans.Get(v, id)
+		p := planOf(id)
+		if p == nil {
+			continue
+		}
 		total += p.flows
 		for _, set := range p.sets {
 			if !set.isNone() && !counted[set] {
 				counted[set] = true
-				total += f.Scopes.Read(v, set.scope).Records.Len(v)
+				total += members(set)
 			}
 		}
 	}
-	return total <= f.options.FlowsPerPort
+	return total
 }
 
 // afford says that a profile within the budget needs the group or set of that key.

@@ -51,10 +51,17 @@ func commit(mark uint64, label ...flows.Action) flows.Action {
 	return flows.Clone(flows.CommitWith(pipeline.RegVLAN, flows.Load(flows.CTMark, mark), flows.Sequence(label...)))
 }
 
+// EndOf returns what stands for a port in a label. An id can be reused too, so a port with another MAC is another end.
+func EndOf(port pipeline.Key, mac transport.MAC) pipeline.Key {
+	return pipeline.KeyOf("end", strconv.FormatUint(uint64(port), 16), string(mac[:]))
+}
+
+// IsDenied reports whether a connection's mark says that its rule has gone.
+func IsDenied(mark uint32) bool { return mark == markDenied }
+
 // checkFlows returns the flows that know a port's frames, and its connections, when they come back from conntrack.
 func checkFlows(p pipeline.Port) []flows.Flow {
-	// An id can be reused too, so a port with another MAC is another end.
-	end := pipeline.KeyOf("end", strconv.FormatUint(uint64(p.Key), 16), string(p.MAC[:]))
+	end := EndOf(p.Key, p.MAC)
 	all := []flows.Flow{ends.Flow(pipeline.Normal, p.Is(), end.In(pipeline.RegSet)).Do(pipeline.Stranger.Lower())}
 	compare := flows.Sequence(pipeline.Stranger.Raise(),
 		flows.MoveBits(flows.CTLabel, senderHalf, pipeline.RegSet, 0, halfBits), ends.Run(),

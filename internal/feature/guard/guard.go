@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
+	"github.com/ovsagentd/ovsagentd/internal/pipeline"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -21,6 +22,7 @@ type Feature struct {
 
 // Sender is an open port's share of what its device may send.
 type Sender struct {
+	Port pipeline.Key
 	Plug wish.PlugID
 	// Tag is that of a subport, or zero.
 	Tag  uint16
@@ -35,7 +37,7 @@ func Register(h *wish.Host, o Options) *Feature {
 	if o.Enabled {
 		h.Hooks.Wired = append(h.Hooks.Wired, func(v *wish.View, p wish.Port, at wish.Attachment, open bool) {
 			if open && at.IsSystem() {
-				f.senders.Offer(v, at.Name, Sender{Plug: at.PlugID(), Tag: at.Tag, MACs: p.Wire.MACs(), Secured: p.Wire.Secured})
+				f.senders.Offer(v, at.Name, Sender{Port: p.Wire.Key, Plug: at.PlugID(), Tag: at.Tag, MACs: p.Wire.MACs(), Secured: p.Wire.Secured})
 			}
 		})
 	}

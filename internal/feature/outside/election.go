@@ -200,6 +200,14 @@ func (e *Election) Forget() {
 	}
 }
 
+// Owners replaces the contents of into by the HostMAC of each router's gateway, which is zero while none is known.
+func (e *Election) Owners(into map[string]transport.MAC) {
+	clear(into)
+	for _, s := range e.seats {
+		into[s.Router] = s.owner
+	}
+}
+
 // Busy reports whether Tick has anything to do.
 func (e *Election) Busy() bool {
 	for _, a := range e.addresses {

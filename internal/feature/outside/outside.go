@@ -35,6 +35,8 @@ type Feature struct {
 	Seats *graph.Offers[pipeline.Key, Seat]
 	// Announced has the external addresses that this host may answer for.
 	Announced *graph.Offers[Address, Announcement]
+	// Masquerades has the router of each conntrack zone that is for SNAT.
+	Masquerades *graph.Offers[pipeline.VLAN, string]
 	// HostMAC is the source of what this host routes.
 	HostMAC transport.MAC
 
@@ -49,7 +51,8 @@ type Feature struct {
 func Register(h *wish.Host, o Options) *Feature {
 	f := &Feature{
 		Seats: graph.NewOffers[pipeline.Key, Seat](h.Graph).Tracked(), Announced: graph.NewOffers[Address, Announcement](h.Graph).Tracked(),
-		HostMAC: routing.HostMAC(o.Host), host: h, name: o.Host, userspace: o.Userspace,
+		Masquerades: graph.NewOffers[pipeline.VLAN, string](h.Graph),
+		HostMAC:     routing.HostMAC(o.Host), host: h, name: o.Host, userspace: o.Userspace,
 	}
 	if o.Host == "" {
 		return f
@@ -160,6 +163,7 @@ func (f *Feature) standForGateway(v *wish.View, r wish.Router, s side) wish.Cond
 			return wish.UpWithout(fmt.Sprintf("router %s translates nothing here: all %d local VLANs are in use", r.ID, pipeline.LastVLAN))
 		}
 		h.Zones.Offer(v, pipeline.VLAN(zone.Value), struct{}{})
+		f.Masquerades.Offer(v, pipeline.VLAN(zone.Value), r.ID)
 		h.Integration.Install(v, stored.Record(stored.VLANs, key, zone.Value))
 		h.Integration.Install(v, masqueradeFlows(s, addr, pipeline.VLAN(zone.Value), narrowestMTU(r))...)
 	}

@@ -9,12 +9,12 @@ import (
 // A flow has room for one meter, so each limit has a table. Floods bypass the receivers' limits, because a meter that
 // drops one copy drops those after it too.
 const (
-	egressBandwidth  pipeline.Table = 120
-	egressPackets    pipeline.Table = 121
+	egressBandwidth                 = pipeline.EgressBandwidth
+	egressPackets                   = pipeline.EgressPackets
 	egressDSCP       pipeline.Table = 122
 	egressQueue      pipeline.Table = 123
-	ingressBandwidth pipeline.Table = 150
-	ingressPackets   pipeline.Table = 151
+	ingressBandwidth                = pipeline.IngressBandwidth
+	ingressPackets                  = pipeline.IngressPackets
 )
 
 func tables() []pipeline.Declaration {

@@ -5,6 +5,7 @@
 package router
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/graph"
@@ -58,6 +59,14 @@ func Register(h *wish.Host, o Options) *Feature {
 	h.Hooks.Serve = append(h.Hooks.Serve, f.serve)
 	h.Hooks.Neighbours = append(h.Hooks.Neighbours, func(v *wish.View, vlan pipeline.VLAN) { h.Integration.Install(v, learnOn(vlan)) })
 	return f
+}
+
+// States yields the routers of this host, each with what it lacks.
+func (f *Feature) States() iter.Seq2[string, wish.Condition] {
+	if f.routers == nil {
+		return func(func(string, wish.Condition) bool) {}
+	}
+	return f.routers.All()
 }
 
 type portKey struct {

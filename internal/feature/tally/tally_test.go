@@ -1,0 +1,9 @@
+package tally_test
+
+import (
+	"testing"
+
+	"github.com/ovsagentd/ovsagentd/internal/drive/drivetest"
+)
+
+func TestFlows(t *testing.T) { drivetest.Golden(t) }
