@@ -3,6 +3,7 @@ package conntrack
 import (
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -27,7 +28,7 @@ func TestTheKernelsEntriesAreReadByZone(t *testing.T) {
 			$t -A OUTPUT -m connlabel --label 0 --set
 			$t -A OUTPUT -m connlabel --label 65 --set
 		done`); err != nil {
-		t.Skipf("this kernel cannot label connections with iptables: %v: %s", err, out)
+		labtest.Unavailable(t, fmt.Sprintf("this kernel cannot label connections with iptables: %v: %s", err, out))
 	}
 	var want, got []Entry
 	labtest.Must(t, ns.Do(func() error {

@@ -46,8 +46,9 @@ func TestTinyRunsAddUpToOneReport(t *testing.T) {
 	}
 	want := []string{
 		"plug floor", "plug ovsagentd", "first-frame floor", "first-frame ovsagentd", "burst floor", "burst ovsagentd",
-		"attach empty-pool", "attach ovsagentd", "attach-rate ovsagentd", "attach-p99 ovsagentd", "attach-reconfigurations ovsagentd",
-		"rss ovsagentd", "peak-rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd",
+		"attach empty-pool", "attach ovsagentd", "attach-rate ovsagentd", "attach-p99 ovsagentd",
+		"attach-cpu ovsagentd", "attach-cpu switch", "attach-reconfigurations ovsagentd",
+		"rss ovsagentd", "anonymous-memory ovsagentd", "peak-rss ovsagentd", "idle-cpu ovsagentd", "flows ovsagentd",
 		"rule ovsagentd", "member ovsagentd", "apply ovsagentd",
 		"apply-rate one-writer", "apply-rate ovsagentd", "allocate-rate one-writer", "allocate-rate ovsagentd",
 		"neighbour-plug ovsagentd", "neighbour-close ovsagentd", "neighbour-loss ovsagentd", "neighbour-write ovsagentd",

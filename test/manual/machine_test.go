@@ -34,7 +34,7 @@ func newSite(t *testing.T) *site {
 	t.Helper()
 	s := &site{t: t, lab: labtest.New(t), machines: map[string]*machine{}}
 	if s.lab.Datapath != lab.Netdev {
-		t.Skip("the guides are followed on the userspace datapath, with taps")
+		labtest.Unavailable(t, "the guides are followed on the userspace datapath, with taps")
 	}
 	for _, program := range []string{"bash", "busybox", "openssl", "unshare"} {
 		if _, err := exec.LookPath(program); err != nil {
