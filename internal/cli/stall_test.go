@@ -24,7 +24,7 @@ func TestALogThatNobodyReadsHoldsUpOneEntry(t *testing.T) {
 		lines := bufio.NewScanner(r)
 		lines.Scan()
 		synctest.Wait()
-		go log.Info().Msg("late")
+		go func() { log.Info().Msg("late") }()
 		for _, want := range []string{`"entries":3`, "late"} {
 			if lines.Scan(); !strings.Contains(lines.Text(), want) {
 				t.Errorf("got %s, want %s", lines.Text(), want)

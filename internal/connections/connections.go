@@ -17,8 +17,11 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
 
-// DefaultLimit and MaxLimit bound a List. The longest fits NATS's default max_payload.
-const DefaultLimit, MaxLimit = 200, 1000
+// These bound a List. The longest fits NATS's default max_payload.
+const (
+	DefaultLimit = 200
+	MaxLimit     = 1000
+)
 
 // Query asks for a port's connections.
 type Query struct {

@@ -17,8 +17,10 @@ const (
 	// rest goes to every path in turn, and has room for any one.
 	suspectShare, faultyShare = 30, 40
 
-	// BriefPause is the least time between two rounds, and IdlePause the time while nothing is in doubt.
-	BriefPause, IdlePause = time.Second, 5 * time.Second
+	// BriefPause is the least time between two rounds.
+	BriefPause = time.Second
+	// IdlePause is the time between them while nothing is in doubt.
+	IdlePause = 5 * time.Second
 
 	// lookUpsPerRound bounds the questions to the control plane. Those about one peer come at most longestLookUpPause apart.
 	lookUpsPerRound    = 4

@@ -178,7 +178,7 @@ func (t *tracer) settle(ctx context.Context, v visit) (_ visit, doubt string, _ 
 		}
 		v = t.again(ctx, v, trace.Neighbour{Network: s.Network, IP: s.IP, MAC: mac})
 	}
-	return v, doubt, nil
+	return v, doubt, nil //nolint:nilerr // A host's own failure stays in its visit.
 }
 
 // pass follows a unicast frame that a host has delivered or sent on. It has several copies only while it is flooded,
