@@ -18,6 +18,8 @@ const Patience = 5 * time.Second
 // ErrSilent is wrapped by the error for a host that gave no answer.
 var ErrSilent = errors.New("does not answer")
 
+var errForbidden = errors.New("this NATS user may not publish to " + root + ">")
+
 // Question is a kind of question: the last token of its subject, with the types of its request and its answer.
 type Question[Request, Answer any] string
 
@@ -37,6 +39,21 @@ func IsRefusal(err error) bool {
 	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), `"`+root)
 }
 
+// WhilePermitted returns a context that also ends when the server refuses to pass one of conn's questions on, which it
+// says only out of band. Ask then fails at once, and names the permission.
+func WhilePermitted(ctx context.Context, conn *nats.Conn) context.Context {
+	ctx, refuse := context.WithCancelCause(ctx)
+	others := conn.ErrorHandler()
+	conn.SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
+		if IsRefusal(err) {
+			refuse(errForbidden)
+		} else if others != nil {
+			others(conn, sub, err)
+		}
+	})
+	return ctx
+}
+
 // prefix returns what the subjects of a host's questions start with. Dots in its name are written as in the store's keys.
 func prefix(host string) string {
 	return root + strings.ReplaceAll(host, ".", "=") + "."
@@ -52,7 +69,9 @@ func (q Question[Request, Answer]) Ask(ctx context.Context, conn *nats.Conn, hos
 	defer cancel()
 	r, err := exchange(waiting, conn, prefix(host)+string(q), body)
 	switch {
-	case ctx.Err() != nil:
+	case err != nil && errors.Is(context.Cause(ctx), errForbidden):
+		return answer, fmt.Errorf("host %s was not asked, because %w", host, errForbidden)
+	case err != nil && ctx.Err() != nil:
 		return answer, ctx.Err()
 	case err != nil:
 		return answer, fmt.Errorf("host %s %w: %w", host, ErrSilent, err)

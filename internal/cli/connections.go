@@ -100,12 +100,12 @@ func (c *cloud) connections(ctx context.Context, q connections.Query) (list conn
 	if len(view.PortStates) == 0 || view.PortStates[0].Host == "" {
 		return connections.List{Port: q.Port, Connections: []connections.Connection{}, Untracked: "it is bound to no host"}, nil
 	}
-	return admin.AskConnections.Ask(ctx, c.conn, view.PortStates[0].Host, q)
+	return admin.AskConnections.Ask(ask.WhilePermitted(ctx, c.conn), c.conn, view.PortStates[0].Host, q)
 }
 
 // confirm asks the hosts of the other ends whether their ports have the connections too.
 func (c *cloud) confirm(ctx context.Context, list *connections.List) {
-	ctx, cancel := context.WithTimeout(ctx, ask.Patience+time.Second)
+	ctx, cancel := context.WithTimeout(ask.WhilePermitted(ctx, c.conn), ask.Patience+time.Second)
 	defer cancel()
 	inquiries := list.Inquiries()
 	answers, failures := make([]connections.Confirmation, len(inquiries)), make([]error, len(inquiries))

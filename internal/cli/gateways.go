@@ -13,6 +13,7 @@ import (
 
 	"github.com/ovsagentd/ovsagentd/internal/admin"
 	"github.com/ovsagentd/ovsagentd/internal/api"
+	"github.com/ovsagentd/ovsagentd/internal/ask"
 	"github.com/ovsagentd/ovsagentd/internal/cell"
 	"github.com/ovsagentd/ovsagentd/pkg/reconcile"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
@@ -53,7 +54,7 @@ func (a *app) gatewaysCommand() *cobra.Command {
 			return adviseOnLookup(err, natskv.KindRouter)
 		}
 		routers := slices.DeleteFunc(view.Routers, func(r natskv.Router) bool { return r.External == nil })
-		hosts, all := c.askGatewayHosts(cmd.Context(), routers), []gateway{}
+		hosts, all := c.askGatewayHosts(ask.WhilePermitted(cmd.Context(), c.conn), routers), []gateway{}
 		for _, r := range routers {
 			all = append(all, gatewayOf(r, hosts))
 		}

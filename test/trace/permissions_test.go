@@ -84,6 +84,16 @@ func TestUnderTheDocumentedPermissions(t *testing.T) {
 	// A host's own daemon answers for it, whatever NATS allows.
 	wantTrace(t, h3, "--transport-url "+url("asker")+" --from a --to c", "delivered [h1 h3 / h3 h1]")
 	wantTrace(t, h1, "--from a --to b", "unknown [h1 h2 /]", "the rest was not judged", "may not publish to ovsagentd.host.v1.>")
+	// The other commands that ask hosts give the cause too, and do not wait for an answer.
+	c.Applyf(`
+networks: [%s]
+routers: [{id: r, external: {network: public, hosts: [h2]}}]`, public)
+	labtest.WantReach(t, a, lab.TCP(b, 80))
+	for _, line := range []string{"connections a", "connections b", "gateways"} {
+		if r := h1.Try(strings.Fields(line)...); !strings.Contains(r.Stdout+r.Stderr, "may not publish to ovsagentd.host.v1.>") {
+			t.Errorf("%s does not name the missing permission:\n%s%s", line, r.Stdout, r.Stderr)
+		}
+	}
 
 	for _, h := range c.Hosts {
 		if noise := regexp.MustCompile(`(?m)^.*"level":"(warn|error)".*(NATS|ermission).*$`).FindString(h.Agent.Log()); noise != "" {

@@ -34,7 +34,7 @@ func isUnanswered(err error) bool {
 // hosts puts questions to agents. It is safe for concurrent use.
 type hosts struct {
 	Sources
-	// permitted ends when the server refuses to pass a question on, which it says only out of band.
+	// permitted ends, with the reason as its cause, once it is known that no host can be asked over NATS.
 	permitted context.Context //nolint:containedctx // It is a signal, and belongs to no call.
 
 	mu sync.Mutex
@@ -43,20 +43,15 @@ type hosts struct {
 }
 
 func newHosts(s Sources) *hosts {
-	permitted, refuse := context.WithCancelCause(context.Background())
+	h := &hosts{Sources: s, silent: map[string]error{}}
 	if s.Conn == nil {
+		never, refuse := context.WithCancelCause(context.Background())
 		refuse(errors.New(s.WhyAlone))
+		h.permitted = never
 	} else {
-		others := s.Conn.ErrorHandler()
-		s.Conn.SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
-			if ask.IsRefusal(err) {
-				refuse(errors.New("this NATS user may not publish to ovsagentd.host.v1.>"))
-			} else if others != nil {
-				others(conn, sub, err)
-			}
-		})
+		h.permitted = ask.WhilePermitted(context.Background(), s.Conn)
 	}
-	return &hosts{Sources: s, permitted: permitted, silent: map[string]error{}}
+	return h
 }
 
 // ask uses NATS, and failing that the local daemon if it is the host's.
