@@ -105,7 +105,7 @@ func (s *Tunnels) run(ctx context.Context) {
 		case <-s.news:
 		case <-s.timer.C:
 			for _, path := range s.round() {
-				lookingUp.Go(func() { s.lookUp(ctx, path) })
+				lookingUp.Go(func() { s.lookUp(ctx, s.monitor, path) })
 			}
 		}
 		s.catchUp()
@@ -171,7 +171,8 @@ func (s *Tunnels) hear(p flows.PacketIn) {
 	}
 }
 
-func (s *Tunnels) lookUp(ctx context.Context, path tunnel.Path) {
+// lookUp tells m who a path's peer is. It must be called without mu.
+func (s *Tunnels) lookUp(ctx context.Context, m *tunnel.Monitor, path tunnel.Path) {
 	if s.FindPeer == nil {
 		return
 	}
@@ -184,7 +185,7 @@ func (s *Tunnels) lookUp(ctx context.Context, path tunnel.Path) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.monitor.Identify(path, host, time.Now())
+	m.Identify(path, host, time.Now())
 }
 
 // changed is called with mu.
@@ -240,6 +241,14 @@ func (s *Tunnels) Probe(ctx context.Context, paths []tunnel.Path) ([]transport.T
 			return nil, err
 		}
 		m.Settle(time.Now())
+	}
+	// After a start, or among many peers, the regular rounds may not yet have found out whether this one's silence counts.
+	for _, t := range m.Tunnels() {
+		if t.State == transport.TunnelUnknown {
+			s.mu.Unlock()
+			s.lookUp(ctx, m, tunnel.Path{Peer: t.Address, Type: t.Type})
+			s.mu.Lock()
+		}
 	}
 	return m.Tunnels(), nil
 }

@@ -116,7 +116,20 @@ func TestSilenceFromTheStartIsDownOnlyIfThePeerCanAnswer(t *testing.T) {
 	c.Applyf(`
 networks: [{id: red, type: vxlan}]
 hosts: [{id: linux, tunnel_ip: %s, networks: [red]}]
-ports: [{id: a, network: red, host: h1}, {id: b, network: red, host: h2}]`, linux.IPv4)
+ports: [{id: b, network: red, host: h2}]`, linux.IPv4)
+	await(t, conn, "h2", "the first report", map[string]string{"h2 linux vxlan": "unknown"})
+
+	// A probe on request, as a trace asks for, does not depend on the regular rounds having come to the peer.
+	c.Apply("ports: [{id: a, network: red, host: h1}]")
+	labtest.Eventually(t, func() error {
+		got := probe(t, conn, "h1", c.Hosts[1].IPv4, "")
+		if strings.Contains(got.Reason, "not known to run an agent") {
+			t.Fatalf("the first probe on request: %+v", got)
+		} else if got.State != transport.TunnelDown {
+			return fmt.Errorf("a probe on request: %+v, want it down", got)
+		}
+		return nil
+	})
 	await(t, conn, "h1", "the silence", map[string]string{"h1 h2 vxlan": "down", "h1 linux vxlan": "unknown"})
 	wantText(t, h1.CLI("get", "tunnels", "linux", "--on", "h1"), "not known to run an agent")
 }
