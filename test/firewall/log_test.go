@@ -146,3 +146,27 @@ func TestFirewallLog(t *testing.T) {
 		t.Errorf("changing what is logged lost packets: %s", counts)
 	}
 }
+
+func TestARecordNamesThePortThatHasTheOfportNow(t *testing.T) {
+	s := newSite(t, cloudtest.Options{}, group("open", allOut, allIn), logging("denied", group("shut")),
+		port(1, "h1", in("open")), port(2, "h1", in("shut")), port(3, "h1", in("shut")))
+	log, v4 := s.readLog(), family(ipv4Of)
+	ofportOf := func(vm *lab.VM) string {
+		return strings.TrimSpace(labtest.Get(s.Hosts[0].Vsctl("get", "Interface", vm.Device, "ofport"))(t))
+	}
+	s.boot(1, 2)
+	s.wantDrop("the first port's datagram", 2, 1, udp(v4.at(2, 999), v4.at(1, 22)))
+	log.want(t, 2, 1, 999, "denied egress shut udp 10.0.0.2 22")
+
+	ofport, successor := ofportOf(s.vm(2)), s.UnpluggedVM(idOf(3))
+	labtest.Must(t, successor.Plug("ofport_request="+ofport, "--", "del-port", s.vm(2).Device))
+	if got := ofportOf(successor); got != ofport {
+		t.Fatalf("the successor has ofport %s, want %s", got, ofport)
+	}
+	delete(s.captures, 2)
+	s.boot(1, 3)
+	s.wantDrop("the successor's datagram", 3, 1, udp(v4.at(3, 999), v4.at(1, 23)))
+	s.wantDrop("a datagram for the successor", 1, 3, udp(v4.at(1, 999), v4.at(3, 24)))
+	log.want(t, 3, 1, 999, "denied egress shut udp 10.0.0.3 23", "denied ingress shut udp 10.0.0.1 24")
+	log.want(t, 2, 1, 999, "denied egress shut udp 10.0.0.2 22")
+}
