@@ -98,10 +98,7 @@ func (s *FirewallLog) setSource(key logflows.Stream, source logflows.Source, wan
 func (s *FirewallLog) activate(stream *logStream) {
 	if !s.active[stream] {
 		s.active[stream] = true
-		select {
-		case s.news <- struct{}{}:
-		default:
-		}
+		offer(s.news, struct{}{})
 	}
 }
 
