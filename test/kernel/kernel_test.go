@@ -219,6 +219,8 @@ func TestKernelDatapath(t *testing.T) {
 
 	t.Run("a router routes, masquerades and has floating IPs", func(t *testing.T) { testRouting(t, c) })
 
+	t.Run("probes, firewall records and a trace tell what the datapath does", func(t *testing.T) { testInsight(t, c) })
+
 	t.Run("a connection outlives ovs-vswitchd with NATS away", func(t *testing.T) {
 		conn := labtest.Get(client.Connect(lab.TCP(server, 80)))(t)
 		labtest.Must(t, conn.Echo(lab.Patience))
