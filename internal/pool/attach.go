@@ -205,7 +205,7 @@ func (p *Pool) name(ctx context.Context, d *device, port natskv.Port) error {
 		return nil
 	}
 	d.exposed = true
-	return p.db.open(ctx, d.name, port.ID, port.MAC, d.attachment)
+	return p.db.open(ctx, d.name, port, d.attachment)
 }
 
 // take returns a device that is now held for the port. If none is warm it plugs one.

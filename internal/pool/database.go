@@ -230,13 +230,16 @@ func (db *database) setIDs(ctx context.Context, name string, ids map[string]stri
 }
 
 // open asks the agent to open a device as a port.
-func (db *database) open(ctx context.Context, name, port string, mac transport.MAC, a attachment) error {
+func (db *database) open(ctx context.Context, name string, port natskv.Port, a attachment) error {
 	encoded, err := json.Marshal(a)
 	if err != nil {
 		return err
 	}
+	awaited := stored.Fingerprint(transport.Port{
+		Network: port.Network, MAC: port.MAC, Groups: port.SecurityGroups, PortSecurity: port.PortSecurity == nil || *port.PortSecurity,
+	})
 	return db.setIDs(ctx, name, map[string]string{
-		portKey: port, macKey: mac.String(), statusKey: "active", attachmentKey: string(encoded),
+		portKey: port.ID, macKey: port.MAC.String(), statusKey: "active", attachmentKey: string(encoded), stored.AwaitedKey: awaited,
 		stored.InstalledKey: "", stored.OpenedKey: "", stored.CloseKey: "", stored.ClosedKey: "",
 	})
 }
@@ -245,7 +248,7 @@ func (db *database) open(ctx context.Context, name, port string, mac transport.M
 func (db *database) shut(ctx context.Context, name string) error {
 	token := rand.Text()
 	err := db.setIDs(ctx, name, map[string]string{
-		portKey: "", macKey: "", statusKey: "", attachmentKey: "", stored.DeviceKey: "", stored.CloseKey: token,
+		portKey: "", macKey: "", statusKey: "", attachmentKey: "", stored.AwaitedKey: "", stored.DeviceKey: "", stored.CloseKey: token,
 	})
 	if err != nil {
 		return err

@@ -1,6 +1,9 @@
 package stored
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
@@ -20,6 +23,9 @@ const (
 	ClosedKey = "ovsagentd-closed"
 	// OpenedKey has the MAC of the record by which the agent has opened the device.
 	OpenedKey = "ovsagentd-opened-mac"
+	// AwaitedKey has the Fingerprint of the record by which the device is to be opened. The agent removes it as it does
+	// so, and from then on follows the port's changes.
+	AwaitedKey = "ovsagentd-awaited"
 )
 
 // segmentPrefix precedes the keys of PortConfig in the external_ids of a pool's device.
@@ -39,6 +45,20 @@ func (s SegmentKey) PooledConfig(vlan pipeline.VLAN) map[string]string {
 		ids[segmentPrefix+key] = value
 	}
 	return ids
+}
+
+// Fingerprint sums up what decides whose frames a port gets, of all that is known before the port is stored.
+func Fingerprint(p transport.Port) string {
+	groups := slices.Compact(slices.Sorted(slices.Values(p.Groups)))
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %s %t %q", p.Network, p.MAC, p.PortSecurity, groups)))
+}
+
+// AwaitsAnother reports whether a pool's device was claimed for another record than p. An agent that lags behind the
+// store can still have that of an earlier port with the same id, whose frames must not reach the device's new user.
+func AwaitsAnother(i monitor.Interface, p transport.Port) bool {
+	awaited := i.ExternalIDs[AwaitedKey]
+	// An older agent opens a device, and leaves the key.
+	return awaited != "" && i.ExternalIDs[InstalledKey] == "" && awaited != Fingerprint(p)
 }
 
 // IsOpenedAs reports whether the agent has opened a pool's device by a record with this network and MAC. An agent that

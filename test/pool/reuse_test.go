@@ -266,24 +266,32 @@ ports:
 	}
 }
 
+// cutOffAgent leaves the pool with NATS, and the agent without.
+func (s *site) cutOffAgent(poolPID int) (reconnect func()) {
+	rules := "pref 20 ipproto tcp dport 4222 blackhole\n"
+	for line := range strings.Lines(labtest.Get(s.h.Exec("ss", "-Htnp", "dport", "4222"))(s.t)) {
+		if strings.Contains(line, fmt.Sprintf("pid=%d,", poolPID)) {
+			rules += fmt.Sprintf("pref 10 ipproto tcp sport %d lookup main\n", netip.MustParseAddrPort(strings.Fields(line)[3]).Port())
+		}
+	}
+	changeRules := func(verb string) {
+		labtest.Get(s.h.Exec("sh", "-ec", `printf %s "$1" | sort | xargs -L1 ip rule "$0"`, verb, rules))(s.t)
+	}
+	changeRules("add")
+	s.h.WaitHealth("stale")
+	return func() { changeRules("del") }
+}
+
 func TestAReusedIDIsNotHandedOutWithItsFormerRecord(t *testing.T) {
 	s := newSite(t, 1)
 	pool := s.h.StartPool("--namespaces=6")
 	former := s.attach(web("job"))
 
-	// The pool still reaches NATS, and the agent does not.
-	rules := "pref 20 ipproto tcp dport 4222 blackhole\n"
-	for line := range strings.Lines(labtest.Get(s.h.Exec("ss", "-Htnp", "dport", "4222"))(t)) {
-		if strings.Contains(line, fmt.Sprintf("pid=%d,", pool.PID())) {
-			rules += fmt.Sprintf("pref 10 ipproto tcp sport %d lookup main\n", netip.MustParseAddrPort(strings.Fields(line)[3]).Port())
-		}
-	}
-	changeRules := func(verb string) {
-		labtest.Get(s.h.Exec("sh", "-ec", `printf %s "$1" | sort | xargs -L1 ip rule "$0"`, verb, rules))(t)
-	}
-	changeRules("add")
-	s.h.WaitHealth("stale")
-	for _, heir := range []natskv.Port{{ID: "job", Network: "other", MAC: former.MAC}, {ID: "job", Network: "front"}} {
+	reconnect := s.cutOffAgent(pool.PID())
+	for _, heir := range []natskv.Port{
+		{ID: "job", Network: "other", MAC: former.MAC}, {ID: "job", Network: "front"},
+		{ID: "job", Network: "front", MAC: former.MAC},
+	} {
 		s.release("job")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		if _, err := s.client.Namespace(ctx, heir); err == nil {
@@ -291,6 +299,49 @@ func TestAReusedIDIsNotHandedOutWithItsFormerRecord(t *testing.T) {
 		}
 		cancel()
 	}
-	changeRules("del")
-	labtest.WantReach(t, s.attach(web("job")), lab.Ping(s.peer))
+	reconnect()
+	job := s.attach(web("job"))
+	labtest.WantReach(t, job, lab.Ping(s.peer))
+
+	// Once it is open, the port follows its record.
+	s.Apply(fmt.Sprintf("ports: [{id: job, network: front, host: h1, mac: %q, ips: [%s], port_security: false}]", job.MAC, job.IPv4()))
+	labtest.WantReach(t, s.peer, lab.TCP(job, 81))
+}
+
+func TestATapHearsNothingOfAFormerPortWithItsID(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=2", "--open-taps=2")
+	witness := s.attach(web("witness"))
+	s.attach(web("job"))
+	reconnect := s.cutOffAgent(pool.PID())
+	s.release("job")
+
+	var heir attach.Attachment
+	attached := make(chan error, 1)
+	go func() {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*lab.Patience)
+		defer cancel()
+		var err error
+		heir, err = s.client.OpenTap(ctx, natskv.Port{ID: "job", Network: "other"})
+		attached <- err
+	}()
+	labtest.Eventually(t, func() error {
+		for _, row := range s.rows() {
+			if row.ExternalIDs["iface-id"] == "job" {
+				return nil
+			}
+		}
+		return errors.New("no device is claimed")
+	})
+	heard := labtest.Listen(t, witness, "of front")
+	labtest.Repeat(t, s.peer, labtest.Shout(s.peer, "of front"))
+	labtest.Get(heard.Await(50, lab.Patience))(t)
+	reconnect()
+	labtest.Must(t, <-attached)
+	defer heir.File.Close()
+	for frame := readTap(heir.File, vnetHeader, 0); frame != nil; frame = readTap(heir.File, vnetHeader, 0) {
+		if frame.Src() == s.peer.MAC {
+			t.Fatalf("the tap has a frame of the former port's network: %v", frame)
+		}
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ovsagentd/ovsagentd/internal/pipeline"
+	"github.com/ovsagentd/ovsagentd/internal/stored"
 	"github.com/ovsagentd/ovsagentd/internal/wish"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
 )
@@ -19,6 +20,8 @@ func (f *Feature) reconcilePort(v *wish.View, id string, _ struct{}) struct{} {
 	p := f.Prepared.Get(v, id)
 	if at.Name == "" {
 		at = f.attach(v, p.Record, at)
+	} else if stored.AwaitsAnother(at.Interface, p.Record) {
+		at.Condition = wish.Waiting("the record that it was attached with")
 	}
 	ready, uses := f.serve(v, p)
 	wasWorking := f.Found.Working[at.UUID]

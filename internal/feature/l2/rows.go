@@ -63,7 +63,9 @@ func (f *Feature) markOpen(v *wish.View, p wish.Port, d wish.Device, state wish.
 func (f *Feature) describePooled(v *wish.View, d wish.Device, s wish.Segment, mac string) {
 	if stored.IsPooled(d.Interface) {
 		ids := s.PooledConfig(s.VLAN)
-		ids[stored.OpenedKey] = mac
+		if ids[stored.OpenedKey] = mac; mac != "" {
+			ids[stored.AwaitedKey] = ""
+		}
 		f.Integration.Write(v, ovsdb.Merge(ovsdb.InterfaceTable, d.UUID, "external_ids", d.ExternalIDs, ids)...)
 	}
 }
