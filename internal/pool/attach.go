@@ -131,11 +131,11 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 	if err != nil {
 		return attached, err
 	}
-	d.attachment = attachment{Request: digest(req), Device: d.name, Owner: req.Owner}
+	d.attachment = attachment{Request: digest(req), Device: d.name, Owner: req.Owner, Borrowed: req.Netns != ""}
 	if d.kind == veth {
 		d.attachment.Netns, d.attachment.Device = cmp.Or(req.Netns, randomName(p.links.netnsPrefix, 10)), cmp.Or(req.Device, "eth0")
 	}
-	if err := p.home.begin(id, entry{Device: d.name, Netns: d.attachment.Netns}); err != nil {
+	if err := p.home.begin(id, entry{Device: d.name, Netns: d.attachment.Netns, Borrowed: d.attachment.Borrowed}); err != nil {
 		p.putBack(id, d, warm)
 		return attached, err
 	}

@@ -57,9 +57,10 @@ func (h *home) journal(port string) string { return filepath.Join(h.dir, "journa
 // entry is in the journal from before a request changes anything until it is complete. A port that has an entry, and no
 // request under way, is to be released: that undoes an attach, and finishes a release.
 type entry struct {
-	// Device and Netns are those that an attach is about to use.
-	Device string `json:"device,omitempty"`
-	Netns  string `json:"netns,omitempty"`
+	// Device, Netns and Borrowed are those of the attachment that is about to be made.
+	Device   string `json:"device,omitempty"`
+	Netns    string `json:"netns,omitempty"`
+	Borrowed bool   `json:"borrowed,omitempty"`
 	// Held says that the stored port is known to be the pool's, even if it has lost its label.
 	Held bool `json:"held,omitempty"`
 }

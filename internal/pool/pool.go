@@ -105,6 +105,16 @@ type attachment struct {
 	Netns   string `json:"netns,omitempty"`
 	Device  string `json:"device,omitempty"`
 	Owner   string `json:"owner,omitempty"`
+	// Borrowed says that Netns was there before. It may be one that the pool has made for another port.
+	Borrowed bool `json:"borrowed,omitempty"`
+}
+
+// ownNetns returns the namespace that goes with the port, if there is one.
+func (a attachment) ownNetns() string {
+	if a.Borrowed {
+		return ""
+	}
+	return a.Netns
 }
 
 // Pool is one host's pool. It is safe for concurrent use.
@@ -208,12 +218,12 @@ func (p *Pool) adopt() error {
 	// An attach that was cut short may have given its device a macvlan before the row said so.
 	for port, e := range unfinished {
 		if d := p.devices[e.Device]; d != nil && d.state == warm && p.byPort[port] == nil {
-			d.state, d.attachment.Netns, p.byPort[port] = held, e.Netns, d
+			d.state, d.attachment, p.byPort[port] = held, attachment{Netns: e.Netns, Borrowed: e.Borrowed}, d
 		}
 	}
 	inUse := map[string]bool{}
 	for _, d := range p.byPort {
-		inUse[d.attachment.Netns] = true
+		inUse[d.attachment.ownNetns()] = true
 	}
 	return errors.Join(err, p.links.removeStrays(found, p.devices, inUse))
 }

@@ -93,13 +93,13 @@ func (p *Pool) takeBack(ctx context.Context, port string, d *device) error {
 		d.cutOff = p.links.withMacvlan(d, netlink.LinkDel) == nil
 	}
 	if !d.exposed && (d.cutOff || d.kind != veth) {
-		err := p.links.removeNetns(d.attachment.Netns)
+		err := p.links.removeNetns(d.attachment.ownNetns())
 		if err == nil {
 			p.putBack(port, d, warm)
 		}
 		return err
 	}
-	err := errors.Join(p.links.removeNetns(d.attachment.Netns), p.db.shut(ctx, d.name))
+	err := errors.Join(p.links.removeNetns(d.attachment.ownNetns()), p.db.shut(ctx, d.name))
 	patience, cancel := context.WithTimeout(ctx, closePatience)
 	defer cancel()
 	closed := err == nil && p.db.await(patience, d.name, row.isClosed) == nil

@@ -209,3 +209,17 @@ func TestPodmanRunsAContainerOnThePlugin(t *testing.T) {
 	}
 	s.waitOnly()
 }
+
+func TestCNIDelLeavesTheNamespaceOfAnAttach(t *testing.T) {
+	s := newSite(t, 1)
+	s.h.StartPool("--namespaces=4")
+	job := labtest.Get(s.client.Namespace(t.Context(), web("job")))(t)
+	for _, command := range []string{"ADD", "DEL"} {
+		labtest.Get(s.cni(command, "second", job.Netns, `, "network": "other"`, "CNI_IFNAME=eth1"))(t)
+		if !exists(job.Netns) {
+			t.Fatalf("%s removed the namespace of another port", command)
+		}
+	}
+	s.release("job")
+	s.waitOnly()
+}
