@@ -5,7 +5,8 @@
 //	err = attach.Client{}.Release(ctx, vm.Port.ID)
 //
 // Each call returns once a frame would pass. One that fails, or whose context ends, leaves nothing behind. A port's ID,
-// Host, MAC and addresses may be left out. With an ID, the same call can be repeated and gives the same result.
+// Host, MAC and addresses may be left out; one with a MAC needs AutoIPs to get addresses. With an ID, the same call can be
+// repeated and gives the same result.
 package attach
 
 import (
