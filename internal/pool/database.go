@@ -39,7 +39,7 @@ func (r row) closing() bool { return r.ExternalIDs[stored.CloseKey] != "" }
 func (r row) usable() bool { return r.OFPort > 0 && r.Error == "" && r.Index >= 0 }
 
 func (r row) isOpenFor(port natskv.Port) bool {
-	return r.port() == port.ID && r.ExternalIDs[stored.InstalledKey] == "true" && stored.IsOpenedAs(r.Interface, port.Network, port.MAC)
+	return r.port() == port.ID && r.ExternalIDs[stored.InstalledKey] == "true" && stored.IsOpenedOn(r.Interface, port.Network)
 }
 
 // isClosed reports whether the agent has answered the latest request to close, and said its last word on the last port.
@@ -240,7 +240,7 @@ func (db *database) open(ctx context.Context, name string, port natskv.Port, a a
 	})
 	return db.setIDs(ctx, name, map[string]string{
 		portKey: port.ID, macKey: port.MAC.String(), statusKey: "active", attachmentKey: string(encoded), stored.AwaitedKey: awaited,
-		stored.InstalledKey: "", stored.OpenedKey: "", stored.CloseKey: "", stored.ClosedKey: "",
+		stored.InstalledKey: "", stored.CloseKey: "", stored.ClosedKey: "",
 	})
 }
 

@@ -21,8 +21,6 @@ const (
 	// copies its value to ClosedKey. The absence of InstalledKey would prove nothing, since that follows the flows.
 	CloseKey  = "ovsagentd-close"
 	ClosedKey = "ovsagentd-closed"
-	// OpenedKey has the MAC of the record by which the agent has opened the device.
-	OpenedKey = "ovsagentd-opened-mac"
 	// AwaitedKey has the Fingerprint of the record by which the device is to be opened. The agent removes it as it does
 	// so, and from then on follows the port's changes.
 	AwaitedKey = "ovsagentd-awaited"
@@ -61,11 +59,10 @@ func AwaitsAnother(i monitor.Interface, p transport.Port) bool {
 	return awaited != "" && i.ExternalIDs[InstalledKey] == "" && awaited != Fingerprint(p)
 }
 
-// IsOpenedAs reports whether the agent has opened a pool's device by a record with this network and MAC. An agent that
-// lags behind the store may have used that of an earlier port with the same id. Older agents do not name the MAC.
-func IsOpenedAs(i monitor.Interface, network string, mac transport.MAC) bool {
-	opened := i.ExternalIDs[OpenedKey]
-	return i.ExternalIDs[segmentPrefix+networkKey] == network && (opened == "" || opened == mac.String())
+// IsOpenedOn reports whether the agent has opened a pool's device on a network. An older agent ignores AwaitedKey, and may
+// have used another.
+func IsOpenedOn(i monitor.Interface, network string) bool {
+	return i.ExternalIDs[segmentPrefix+networkKey] == network
 }
 
 // PortOf returns a device's Port row, with what PooledConfig has recorded in its place.

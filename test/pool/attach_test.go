@@ -287,3 +287,17 @@ func TestMoreAttachesThanThePoolHas(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAttachedPortsAreRoutedAtOnce(t *testing.T) {
+	s := newSite(t, 1)
+	s.Apply(`
+networks:
+  - {id: a, type: vxlan, domain: a.test, subnets: [{cidr: 10.2.0.0/24, gateway: 10.2.0.1}, {cidr: "fd00:2::/64", gateway: "fd00:2::1"}]}
+  - {id: b, type: vxlan, domain: b.test, subnets: [{cidr: 10.3.0.0/24, gateway: 10.3.0.1}, {cidr: "fd00:3::/64", gateway: "fd00:3::1"}]}
+routers:
+  - {id: r, networks: [a, b]}`)
+	s.h.StartPool("--namespaces=4")
+	client := s.attach(natskv.Port{Network: "a", SecurityGroups: []string{"web"}})
+	server := s.attach(natskv.Port{Network: "b", SecurityGroups: []string{"web"}})
+	labtest.WantReach(t, client, once(lab.Ping(server)), lab.TCP(server, 80).V6())
+}

@@ -33,7 +33,7 @@ func (f *Feature) markInstalled(v *wish.View, d wish.Device, value string) {
 
 func (f *Feature) markClosed(v *wish.View, d wish.Device) {
 	f.markInstalled(v, d, "")
-	f.describePooled(v, d, wish.Segment{}, "")
+	f.recordSegment(v, d, wish.Segment{})
 	if d.Port.Tag != stored.DeadVLAN {
 		f.writeTag(v, ovsdb.Update(ovsdb.PortTable, d.Port.UUID, ovsdb.Row{"tag": stored.DeadVLAN}))
 	}
@@ -45,7 +45,7 @@ func (f *Feature) markOpen(v *wish.View, p wish.Port, d wish.Device, state wish.
 	} else if !state.IsWaiting() {
 		f.markInstalled(v, d, "")
 	}
-	f.describePooled(v, d, p.Segment, p.Record.MAC.String())
+	f.recordSegment(v, d, p.Segment)
 	if stored.IsPooled(d.Interface) && !f.Snooping {
 		return
 	}
@@ -58,12 +58,11 @@ func (f *Feature) markOpen(v *wish.View, p wish.Port, d wish.Device, state wish.
 		map[string]string{"tx-steering": p.Record.TxSteering})...)
 }
 
-// describePooled stands in for the tag on a pool's device, whose port must open without ovs-vswitchd reconfiguring. It
-// also tells the pool by which record the device is open.
-func (f *Feature) describePooled(v *wish.View, d wish.Device, s wish.Segment, mac string) {
+// recordSegment stands in for the tag on a pool's device, whose port must open without ovs-vswitchd reconfiguring.
+func (f *Feature) recordSegment(v *wish.View, d wish.Device, s wish.Segment) {
 	if stored.IsPooled(d.Interface) {
 		ids := s.PooledConfig(s.VLAN)
-		if ids[stored.OpenedKey] = mac; mac != "" {
+		if s.VLAN != 0 { // It is open, so the awaited record has come.
 			ids[stored.AwaitedKey] = ""
 		}
 		f.Integration.Write(v, ovsdb.Merge(ovsdb.InterfaceTable, d.UUID, "external_ids", d.ExternalIDs, ids)...)
