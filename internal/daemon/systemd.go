@@ -20,6 +20,9 @@ const (
 	readyInterval    = 10 * time.Second
 	// startExtension is how long a starting daemon may then be silent.
 	startExtension = time.Minute
+	// How long, and how often, a host that is in sync looks for its data to be fresh before it reports ready.
+	freshGrace    = 2 * time.Second
+	freshInterval = 20 * time.Millisecond
 )
 
 // notifier keeps the service manager informed. Every sign of life is an answer from the agent's loop.
@@ -70,8 +73,19 @@ func (n notifier) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-synced:
+			n.awaitFresh(ctx)
 			lead, synced = systemd.SdNotifyReady+"\n", nil
 		case <-time.After(interval):
+		}
+	}
+}
+
+// awaitFresh lets a control plane that is connected finish its start, which can end a moment after the switch is in
+// sync. Whoever waits for the unit then finds the host healthy, and not stale.
+func (n notifier) awaitFresh(ctx context.Context) {
+	for deadline := time.Now().Add(freshGrace); time.Now().Before(deadline); time.Sleep(freshInterval) {
+		if s, err := n.status(ctx); err != nil || s.ControlPlane.Fresh || !s.ControlPlane.Connected {
+			return
 		}
 	}
 }

@@ -53,3 +53,36 @@ func TestWatchdogIsFedOnlyWhileTheLoopAnswers(t *testing.T) {
 		}
 	})
 }
+
+func TestReadyWaitsBrieflyForAConnectedControlPlane(t *testing.T) {
+	for name, c := range map[string]struct {
+		connected        bool
+		freshAt, readyAt time.Duration
+	}{
+		"fresh already":  {connected: true},
+		"fresh soon":     {connected: true, freshAt: 5 * freshInterval, readyAt: 5 * freshInterval},
+		"it stays stale": {connected: true, freshAt: time.Hour, readyAt: freshGrace},
+		"it is away":     {freshAt: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start, synced, ready := time.Now(), make(chan struct{}), make(chan time.Duration, 1)
+				close(synced)
+				go notifier{
+					synced: synced,
+					send: func(m string) {
+						if strings.Contains(m, "READY=1") {
+							ready <- time.Since(start)
+						}
+					},
+					status: func(context.Context) (admin.Status, error) {
+						return admin.Status{ControlPlane: admin.ControlPlane{Connected: c.connected, Fresh: time.Since(start) >= c.freshAt}}, nil
+					},
+				}.run(t.Context())
+				if at := <-ready; at != c.readyAt {
+					t.Errorf("ready after %s, want %s", at, c.readyAt)
+				}
+			})
+		})
+	}
+}

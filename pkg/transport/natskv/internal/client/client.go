@@ -105,7 +105,7 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}
 	for i, m := range c.mirrors {
-		m.view, m.side, m.restart = c.view, side(i), make(chan struct{}, 1)
+		m.view, m.side, m.restart, m.retry = c.view, side(i), make(chan struct{}, 1), make(chan struct{}, 1)
 		m.report = func(err error) { c.setFault(m.side, err) }
 	}
 	c.reporter = newReporter(c, status)
@@ -148,7 +148,7 @@ func (c *Client) createStoreIfMissing(ctx context.Context) {
 		return
 	}
 	for _, m := range c.mirrors {
-		kv.Signal(m.restart)
+		kv.Signal(m.retry)
 	}
 }
 
@@ -205,7 +205,8 @@ func (c *Client) setFault(s side, err error) {
 	after := c.fault()
 	c.wasFresh = c.wasFresh || after == nil
 	// A new cloud has no store for a moment, and then no heartbeat of this host.
-	early := errors.Is(err, kv.ErrNoStore) && !c.wasFresh && (c.store == "" || s == statusSide)
+	early := !c.wasFresh && (errors.Is(c.faults[desiredSide], kv.ErrNoStore) && c.store == "" ||
+		c.faults[desiredSide] == nil && errors.Is(c.faults[statusSide], kv.ErrNoStore))
 	if (before == nil) != (after == nil) {
 		c.since = time.Now()
 	}

@@ -36,6 +36,8 @@ type mirror struct {
 	report func(error)
 	// restart ends the session or the pause after it.
 	restart chan struct{}
+	// retry ends only the pause. It is for news that a session which is under way may have found by itself.
+	retry chan struct{}
 }
 
 func (m *mirror) run(ctx context.Context) {
@@ -47,8 +49,12 @@ func (m *mirror) run(ctx context.Context) {
 		s := session{mirror: m, bucket: m.bucket, bookmark: &mark}
 		s.bucket.Timeout = wait.timeout
 		interrupted, err := m.interruptible(ctx, events, func(ctx context.Context) error {
-			if err := kv.Sleep(ctx, wait.pause+kv.Jitter(wait.scatter)); err != nil {
-				return nil //nolint:nilerr // An interrupted pause is no news.
+			select {
+			case <-time.After(wait.pause + kv.Jitter(wait.scatter)):
+			case <-m.retry:
+				wait = newRetryDelay()
+			case <-ctx.Done():
+				return nil // An interrupted pause is no news.
 			}
 			return s.run(ctx)
 		})

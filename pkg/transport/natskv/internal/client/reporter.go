@@ -202,7 +202,7 @@ func (r *reporter) sync(ctx context.Context, due bool) error {
 	}
 	r.beat, r.beatSeq, r.syncedBeat = beat, seq, r.host.Synced
 	if r.client.waitsForHeartbeat() {
-		kv.Signal(r.client.mirrors[statusSide].restart)
+		kv.Signal(r.client.mirrors[statusSide].retry)
 	}
 	return nil
 }
