@@ -3,13 +3,17 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ovsagentd/ovsagentd/internal/admin"
@@ -69,6 +73,7 @@ func openNATS(cfg *config.Config, o Options, connect func(natsembed.Options) (*n
 	if err != nil {
 		return controlPlane{}, err
 	}
+	expectRefusedCreation(conn, o.Log)
 	var tunnelIP netip.Addr
 	if len(cfg.Agent.TunnelTypes) > 0 {
 		tunnelIP = cfg.OVS.LocalIP
@@ -87,6 +92,20 @@ func openNATS(cfg *config.Config, o Options, connect func(natsembed.Options) (*n
 			Connected: h.Connected, Fresh: h.Fresh, Since: h.Since, Reason: h.Reason, Undecodable: uint64(max(h.Undecodable, 0)),
 		}
 	}}, nil
+}
+
+// expectRefusedCreation keeps one refusal from conn's error handler: a new host tries to create a store that is missing,
+// and the manual's permissions do not let it.
+func expectRefusedCreation(conn *nats.Conn, log zerolog.Logger) {
+	others := conn.ErrorHandler()
+	mention := sync.OnceFunc(func() { log.Info().Msg("this host's NATS user may not create the store; the first apply will") })
+	conn.SetErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "$JS.API.STREAM.CREATE.") {
+			mention()
+		} else if others != nil {
+			others(nc, sub, err)
+		}
+	})
 }
 
 func openEmbedded(cfg *config.Config, o Options) (controlPlane, error) {

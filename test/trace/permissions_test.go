@@ -58,10 +58,19 @@ func TestUnderTheDocumentedPermissions(t *testing.T) {
 	t.Parallel()
 	c := cloudtest.New(t, cloudtest.Options{Hosts: 3, NoAgents: true})
 	url := restrict(t, c)
-	c.Applyf(threePorts, "h2", "h3")
+	// As in the guide, the hosts start before there is a store, which they may not create.
 	for _, h := range c.Hosts {
 		h.Configure("transport_url: " + url(h.Name))
 		h.LaunchAgent()
+		labtest.Eventually(t, func() error {
+			if log := h.Agent.Log(); !strings.Contains(log, "may not create the store") {
+				return fmt.Errorf("the agent of %s has logged only:\n%s", h.Name, log)
+			}
+			return nil
+		})
+	}
+	c.Applyf(threePorts, "h2", "h3")
+	for _, h := range c.Hosts {
 		h.WaitHealth("ok")
 	}
 	a, b, third := c.VM("a"), c.VM("b"), c.VM("c")
