@@ -107,8 +107,8 @@ func advise(err error, path string) error {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("%w: nothing answers on %s; start it with 'ovsagentd run' or 'systemctl start ovsagentd', "+
-			"or give this command the daemon's --config-file or --state-path", ErrNotRunning, path)
+		return fmt.Errorf("%w: nothing answers on %s; run this command on the agent's own host, "+
+			"start the agent with 'ovsagentd run' or 'systemctl start ovsagentd', or give this command the daemon's --config-file or --state-path", ErrNotRunning, path)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%s is open to the daemon's user only; run this command as that user, or with sudo", path)
 	}

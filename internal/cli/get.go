@@ -33,6 +33,9 @@ func (a *app) getCommand() *cobra.Command {
 	out, watch := addOutputFlag(cmd, formatYAML), addWatchFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 && args[0] != "all" || len(args) > 1 {
+			if strings.TrimSuffix(args[0], "s") == "gateway" {
+				return usageErrorf("the store does not know which gateways are active; run 'ovsagentd gateways'")
+			}
 			kind, err := parseKind(args[0], kinds)
 			if err != nil {
 				return err

@@ -16,8 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ovsagentd/ovsagentd/internal/api"
 	"github.com/ovsagentd/ovsagentd/internal/cni"
 	"github.com/ovsagentd/ovsagentd/internal/config"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv"
 )
 
 // The exit codes.
@@ -175,6 +177,9 @@ func onStart(cmd *cobra.Command, f func()) {
 func noSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
+	}
+	if kind, err := api.ParseKind(args[0], api.GettableKinds()); err == nil && !cmd.HasParent() {
+		return usageErrorf("unknown command %q; did you mean 'get %s'?", args[0], api.KindNames([]natskv.Kind{kind})[0])
 	}
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 		return usageErrorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))

@@ -25,7 +25,6 @@ func (a *app) traceCommand() *cobra.Command {
 			"groups and rules. The verdict is delivered if both get through, dropped if either does not, and unknown if a host\n" +
 			"gives no answer. It exits 0 on each. Run it on any machine with access to NATS, or under Neutron on the sender's host.",
 		Example: "  ovsagentd trace --from web-1 --to db-1 --tcp 5432",
-		Args:    cobra.NoArgs,
 	}
 	q := journey.Query{Packet: trace.Packet{Protocol: trace.ICMP}}
 	addPacketFlags(cmd, &q)
@@ -34,9 +33,9 @@ func (a *app) traceCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("to", a.completeLocalPort)
 	cmd.Flags().BoolVarP(&q.Verbose, "verbose", "v", false, "add each switch's own account, table by table")
 	out := addOutputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
-		case q.From == "" || !q.To.IsValid() && q.ToPort == "":
+		case len(args) > 0 || q.From == "" || !q.To.IsValid() && q.ToPort == "":
 			return usageErrorf("give --from and --to, as in: ovsagentd trace --from web-1 --to db-1 --tcp 5432")
 		case q.IPv6 && (q.To.Unmap().Is4() || q.SourceIP.Unmap().Is4()):
 			return usageErrorf("--ipv6 does not go with an IPv4 address")

@@ -178,7 +178,8 @@ func (c *checker) host() {
 	}
 	for _, err := range hostObstacles(c.cfg) {
 		if errors.Is(err, errNeutronAgent) && !c.starting { // Check is meant to be run beside it.
-			c.add(Note, aboutHost, "%v", err)
+			c.add(Note, aboutHost, "TCP port %d is in use, so %v; it can go on until the swap. If that is another program, change ovs.of_listen_port",
+				c.cfg.OVS.OFListenPort, errNeutronAgent)
 		} else {
 			c.refuseStart(aboutHost, err)
 		}
