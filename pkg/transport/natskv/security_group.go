@@ -43,7 +43,7 @@ func securityGroupKind() kind {
 			},
 		},
 		list:    func(r *Resources) *[]SecurityGroup { return &r.SecurityGroups },
-		columns: []string{"SECURITY GROUP", "STATEFUL", "RULES"},
+		columns: []string{"SECURITY GROUP", "STATEFUL", "RULES", "LOG"},
 		row:     securityGroupRow,
 		details: rulesTable,
 		shapes:  securityGroupShapes,
@@ -83,7 +83,7 @@ func remoteReferences(g SecurityGroup) []schema.Reference {
 }
 
 func securityGroupRow(g SecurityGroup) []string {
-	return []string{g.ID, cell.YesNo(isOn(g.Stateful)), strconv.Itoa(len(g.Rules))}
+	return []string{g.ID, cell.YesNo(isOn(g.Stateful)), strconv.Itoa(len(g.Rules)), string(g.Log)}
 }
 
 func rulesTable(g SecurityGroup) Table {
