@@ -24,11 +24,6 @@ import (
 	"github.com/ovsagentd/ovsagentd/internal/config"
 )
 
-// logger returns the log of a command other than the daemon. It goes to standard error, whatever log_file says.
-func (a *app) logger(cfg *config.Config) zerolog.Logger {
-	return newLogger(a.stderrSink(cfg.Log)).Level(cfg.Log.Level)
-}
-
 // newLogger stamps entries to the microsecond, because a bind is over within a few milliseconds.
 func newLogger(w io.Writer) zerolog.Logger {
 	return zerolog.New(w).Hook(zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) {

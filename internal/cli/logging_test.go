@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/ovsagentd/ovsagentd/internal/config"
 )
 
@@ -154,8 +152,7 @@ func TestANewLogFileBelongsToItsDirectorysOwner(t *testing.T) {
 
 func TestLogIsJSONOffATerminal(t *testing.T) {
 	var stderr bytes.Buffer
-	log := (&app{stderr: &stderr}).logger(&config.Config{Log: config.Log{Level: zerolog.InfoLevel}})
-	log.Debug().Msg("hidden")
+	log := newLogger((&app{stderr: &stderr}).stderrSink(config.Log{}))
 	log.Info().Msg("shown")
 	var entry struct {
 		Time    time.Time `json:"time"`
