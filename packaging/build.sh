@@ -47,6 +47,8 @@ cp -r docs dist/doc
 cp -r examples dist/doc/
 find dist/doc -name '*_test.go' -delete
 find dist/doc -name '*.md' -exec sed -i -E 's#\]\(((\.\./)*)\.\./examples#](\1examples#g' {} +
+# The README is the index of these pages, and lies beside them here.
+sed -e 's#](docs/#](#g' -e 's#](LICENSE)#](copyright)#' README.md >dist/doc/README.md
 chmod -R u=rwX,go=rX dist/doc
 
 for format in deb rpm; do

@@ -30,6 +30,7 @@ shipped=(
 	usr/lib/systemd/system/ovsagentd-api.service
 	usr/lib/systemd/system/ovsagentd.service
 	usr/share/bash-completion/completions/ovsagentd
+	usr/share/doc/ovsagentd/README.md
 	usr/share/doc/ovsagentd/reference/configuration.md
 	usr/share/fish/vendor_completions.d/ovsagentd.fish
 	usr/share/ovsagentd/neutron.conf
