@@ -37,7 +37,9 @@ type newPort struct {
 type write struct {
 	port   newPort
 	stored bool
-	done   chan struct{}
+	// late says that the write ran out of time, so that its outcome is unknown.
+	late bool
+	done chan struct{}
 }
 
 func portRef(id string) natskv.Ref { return natskv.Ref{Kind: natskv.KindPort, ID: id} }
@@ -58,11 +60,19 @@ func (p *Pool) create(ctx context.Context, ports ...natskv.Port) ([]newPort, err
 
 // store creates a port, and returns it with what was allocated.
 func (p *Pool) store(ctx context.Context, port natskv.Port) (newPort, error) {
-	if w := p.storeWithOthers(ctx, port); w.stored {
+	w := p.storeWithOthers(ctx, port)
+	if w.stored {
 		return w.port, nil
 	}
 	// The failure may have been another port's.
 	stored, err := p.create(ctx, port)
+	if errors.Is(err, natskv.ErrConflict) && w.late {
+		// The shared write may have gone through. The agent has then opened the device by that record.
+		found, _ := p.options.Publisher.Get(ctx, portRef(port.ID)) // Without it, the port is made anew below.
+		if len(found.Ports) == 1 && found.Ports[0].MAC == port.MAC && found.Ports[0].Labels == port.Labels {
+			return newPort{Port: found.Ports[0]}, nil
+		}
+	}
 	if errors.Is(err, natskv.ErrConflict) {
 		var deleted bool
 		if deleted, err = p.deleteStored(ctx, port.ID, false); deleted { // It was left by an earlier attempt.
@@ -119,6 +129,7 @@ func (p *Pool) writeShared(ctx context.Context, shared []*write) {
 		if i := slices.IndexFunc(stored, func(s newPort) bool { return s.ID == w.port.ID }); err == nil && i >= 0 {
 			w.port, w.stored = stored[i], true
 		}
+		w.late = ctx.Err() != nil
 		close(w.done)
 	}
 }
