@@ -273,8 +273,14 @@ func (vm *VM) MoveTo(h *Host) error {
 		return err
 	}
 	vm.Host = h
-	if err := h.Do(func() error { return netif.Silence(vm.Device) }); err != nil {
+	setUp := func() error { return h.Do(func() error { return netif.Silence(vm.Device) }) }
+	if err := setUp(); err != nil {
 		return err
 	}
-	return vm.Plug()
+	if err := vm.Plug(); err != nil {
+		return err
+	}
+	// A switch that has the port already opens the device as it arrives, while it is still down. To make it promiscuous,
+	// the switch writes back the flags that it read then, which can set it down again.
+	return setUp()
 }
