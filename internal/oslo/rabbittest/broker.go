@@ -49,7 +49,7 @@ type Broker struct {
 	vhosts                atomic.Int64
 }
 
-// Start starts a broker and waits until it accepts logins. The caller must Close it.
+// Start starts a broker and waits until it has booted. The caller must Close it.
 func Start(ctx context.Context) (*Broker, error) {
 	if _, err := os.Stat(server); err != nil {
 		return nil, ErrNotInstalled
@@ -127,12 +127,10 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.spawn(env, server); err != nil {
 		return err
 	}
+	// It accepts logins before its boot has ended. Until then a request to start it does nothing, and returns ok.
 	return poll(ctx, func() error {
-		conn, err := amqp.Dial(fmt.Sprintf("amqp://%s:%s@%s/", User, Password, b.Addr))
-		if err != nil {
-			return err
-		}
-		return conn.Close()
+		_, err := b.eval(ctx, "{true, undefined} = {rabbit:is_running(), whereis(rabbit_boot)}")
+		return err
 	})
 }
 
@@ -168,21 +166,29 @@ func (b *Broker) Eval(t testing.TB, expressions string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	value, err := b.eval(ctx, expressions)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func (b *Broker) eval(ctx context.Context, expressions string) (string, error) {
 	cmd := exec.CommandContext(ctx, "erl_call", "-address", b.nodeAddr, "-c", b.cookie, "-h", "t"+rand.Text(), "-e")
 	cmd.Stdin = strings.NewReader(expressions + ".\n")
 	out, err := cmd.CombinedOutput()
 	value, ok := strings.CutPrefix(strings.TrimSpace(string(out)), "{ok, ")
 	if err != nil || !ok {
-		t.Fatalf("evaluate %s: %v: %s", expressions, err, out)
+		return "", errors.Join(fmt.Errorf("%q from evaluating %s", out, expressions), err)
 	}
-	return strings.TrimSuffix(value, "}")
+	return strings.TrimSuffix(value, "}"), nil
 }
 
 // Restart stops and starts RabbitMQ, which loses all that is not durable. If set, whileDown runs in between.
 func (b *Broker) Restart(t testing.TB, whileDown func()) {
 	t.Helper()
 	b.Eval(t, "ok = rabbit:stop()")
-	defer b.Eval(t, "ok = rabbit:start()")
+	defer b.Eval(t, "ok = rabbit:start(), true = rabbit:is_running()")
 	if whileDown != nil {
 		whileDown()
 	}
