@@ -80,6 +80,20 @@ func TestTunnelsLoseNoFirstPacket(t *testing.T) {
 	}
 }
 
+// An address gets its route when its duplicate detection ends, a second or two after it was added. At any change of
+// routes a userspace switch reads them all again, and drops tunnelled packets meanwhile.
+func TestAHostHasNoAddressThatWaitsForItsRoute(t *testing.T) {
+	t.Parallel()
+	h := learningHost(t, labtest.New(t), "h1")
+	for line := range strings.Lines(labtest.Get(h.Exec("ip", "-6", "-oneline", "address"))(t)) {
+		device := strings.Fields(line)[1]
+		setting := labtest.Get(h.Exec("cat", "/proc/sys/net/ipv6/conf/"+device+"/accept_dad"))(t)
+		if strings.TrimSpace(setting) == "1" {
+			t.Errorf("this address has had duplicate detection: %s", line)
+		}
+	}
+}
+
 func TestProbesTellSilenceFromOtherFailures(t *testing.T) {
 	t.Parallel()
 	h, a, b := pair(t)

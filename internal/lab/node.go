@@ -63,7 +63,9 @@ func (l *Lab) cableNode(name string) (*Node, error) {
 		veth{near: n.underlayPort, far: "eth0", farIn: ns, farMAC: n.mac, mtu: underlayMTU, wire: l.underlay}.add(),
 		n.Do(func() error {
 			// Devices that come later, such as the switch's own, must not send router solicitations to VMs.
-			return errors.Join(netif.DisableIPv6("default"), addAddrs("mgmt0", netip.PrefixFrom(n.ManagementAddr, 24)))
+			// A link-local address on mgmt0 would get its route seconds later, which costs a switch tunnelled packets.
+			return errors.Join(netif.DisableIPv6("default"), netif.DisableIPv6("mgmt0"),
+				addAddrs("mgmt0", netip.PrefixFrom(n.ManagementAddr, 24)))
 		}))
 }
 
