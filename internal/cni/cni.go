@@ -149,17 +149,27 @@ func (c *call) port() (port natskv.Port, err error) {
 	return port, nil
 }
 
+// previous returns what the runtime says that the chain of plugins has done so far, which may be nothing.
+func (c *call) previous() (*current.Result, error) {
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion}
+	err := version.ParsePrevResult(&c.conf.PluginConf)
+	if err == nil && c.conf.PrevResult != nil {
+		result, err = current.NewResultFromResult(c.conf.PrevResult)
+	}
+	if err != nil {
+		return nil, types.NewError(types.ErrDecodingFailure, err.Error(), "")
+	}
+	return result, nil
+}
+
 func (c *call) add(ctx context.Context) error {
 	port, err := c.port()
 	if err != nil {
 		return err
 	}
-	result := &current.Result{CNIVersion: current.ImplementedSpecVersion}
-	if err = version.ParsePrevResult(&c.conf.PluginConf); err == nil && c.conf.PrevResult != nil {
-		result, err = current.NewResultFromResult(c.conf.PrevResult)
-	}
+	result, err := c.previous()
 	if err != nil {
-		return types.NewError(types.ErrDecodingFailure, err.Error(), "")
+		return err
 	}
 	req := local.Request{Attach: &local.Attach{
 		AttachRequest: api.AttachRequest{Into: api.IntoNetns, Port: &port, Timeout: &c.conf.Timeout},
@@ -168,7 +178,7 @@ func (c *call) add(ctx context.Context) error {
 	reply, err := c.ask(ctx, req)
 	if api.HasCode(err, api.Conflict) {
 		// A container that starts again has the same id and a new namespace, and may have had no DEL.
-		if broken := c.check(ctx); broken != nil && c.del(ctx) == nil {
+		if broken := c.checkPort(ctx); broken != nil && c.del(ctx) == nil {
 			reply, err = c.ask(ctx, req)
 		}
 	}
@@ -212,6 +222,17 @@ func (c *call) release(ctx context.Context, port string) error {
 }
 
 func (c *call) check(ctx context.Context) error {
+	result, err := c.previous()
+	if err == nil {
+		err = c.checkPort(ctx)
+	}
+	if err != nil || len(result.Routes) == 0 {
+		return err
+	}
+	return checkRoutes(c.Netns, result.Routes)
+}
+
+func (c *call) checkPort(ctx context.Context) error {
 	_, err := c.ask(ctx, local.Request{Check: c.portID(c.ContainerID, c.IfName)})
 	return err
 }

@@ -110,7 +110,7 @@ func TestCNICommands(t *testing.T) {
 			t.Errorf("the result is %+v", result)
 		}
 		labtest.WantReach(t, old, once(lab.Ping(s.peer)), lab.TCP(s.peer, 80).V6())
-		successor, _ := s.add("new", newNS, `, "runtimeConfig": {"mac": "02:00:00:00:00:07"}`, "CNI_ARGS=K8S_POD_NAME=shop-0;IP=10.1.0.70")
+		successor, added := s.add("new", newNS, `, "runtimeConfig": {"mac": "02:00:00:00:00:07"}`, "CNI_ARGS=K8S_POD_NAME=shop-0;IP=10.1.0.70")
 		if successor.IPv4().String() != "10.1.0.70" || successor.MAC.String() != "02:00:00:00:00:07" {
 			t.Errorf("it asked for other addresses than %s and %s", successor.IPv4(), successor.MAC)
 		}
@@ -142,6 +142,11 @@ func TestCNICommands(t *testing.T) {
 			t.Errorf("after GC there are %v", ports)
 		}
 		labtest.WantReach(t, successor, lab.Ping(s.peer))
+		previous := `, "prevResult": ` + string(labtest.Get(json.Marshal(&added))(t))
+		labtest.Get(s.cni("CHECK", "new", newNS, previous))(t)
+		labtest.Get(successor.Exec("ip", "route", "del", "default"))(t)
+		s.wantCode(types.ErrInternal, "lacks the route to 0.0.0.0/0", "CHECK", "new", newNS, previous)
+		labtest.Get(s.cni("CHECK", "new", newNS, ""))(t) // As when a later plugin has removed it from the result too.
 		labtest.Get(successor.Exec("ip", "addr", "del", "10.1.0.70/24", "dev", "eth0"))(t)
 		s.wantCode(types.ErrInternal, "lacks the address 10.1.0.70/24", "CHECK", "new", newNS, "")
 		labtest.Get(s.cni("GC", "", "", ""))(t)
