@@ -139,7 +139,8 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 		p.putBack(id, d, warm)
 		return attached, err
 	}
-	if asked.MAC.IsZero() { // The device's row needs it before the store could choose one.
+	ownMAC := asked.MAC.IsZero()
+	if ownMAC { // The device's row needs it before the store could choose one.
 		asked.MAC, asked.AutoIPs = inet.RandomMAC(), asked.AutoIPs || asked.IPs == nil
 	}
 
@@ -156,8 +157,9 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 		// An agent that has the row before the record writes all of the port's flows in one bundle, which saves the
 		// switch a pass over its ports. Until the record is stored, the id could turn out to be another port's. So this
 		// is done only for an id that is the pool's own, or that is unused while no user can reach the device.
-		if ownID || req.Netns == "" && p.isUnused(ctx, id) {
-			unnamed = p.name(ctx, d, asked)
+		// An id of the caller's may have been a port's before, and only a MAC of the pool's own tells the two apart this early.
+		if ownID || ownMAC && req.Netns == "" && p.isUnused(ctx, id) {
+			unnamed = p.name(ctx, d, asked, asked.MAC.String())
 		}
 	})
 	ns := netns.None()
@@ -200,12 +202,12 @@ func (p *Pool) fit(ctx context.Context, d *device, id string) (natskv.Network, e
 }
 
 // name tells the agent which port a held device is for, unless it has been told.
-func (p *Pool) name(ctx context.Context, d *device, port natskv.Port) error {
+func (p *Pool) name(ctx context.Context, d *device, port natskv.Port, awaited string) error {
 	if d.exposed {
 		return nil
 	}
 	d.exposed = true
-	return p.db.open(ctx, d.name, port, d.attachment)
+	return p.db.open(ctx, d.name, port, awaited, d.attachment)
 }
 
 // take returns a device that is now held for the port. If none is warm it plugs one.
@@ -273,7 +275,7 @@ func (p *Pool) furnish(d *device, isNew bool) (ns netns.NsHandle, err error) {
 func (p *Pool) open(ctx context.Context, d *device, ns netns.NsHandle, port natskv.Port, nic plug.NIC, announce bool) error {
 	opened := make(chan error, 1)
 	go func() {
-		err := p.name(ctx, d, port)
+		err := p.name(ctx, d, port, fingerprint(port))
 		if err == nil {
 			err = p.awaitOpen(ctx, d, port)
 		}
@@ -334,7 +336,9 @@ func handOver(d *device, port natskv.Port, nic plug.NIC, descriptor bool) (local
 		return attached, nil
 	}
 	// The pool keeps a descriptor too. Closing the last one is a link event, for which the switch would reconfigure.
-	if err := d.openFD(); err != nil {
+	if err := d.openFD(); errors.Is(err, unix.EBUSY) { // The pool has restarted since it gave the tap out.
+		return attached, failure(api.Conflict, "port %s is attached already, and its user has the tap open; close that, or release the port", port.ID)
+	} else if err != nil {
 		return attached, err
 	}
 	fd, err := unix.FcntlInt(uintptr(d.fd), unix.F_DUPFD_CLOEXEC, 0)

@@ -229,15 +229,23 @@ func (db *database) setIDs(ctx context.Context, name string, ids map[string]stri
 	return db.transact(ctx, ovsdb.Merge(ovsdb.InterfaceTable, r.UUID, "external_ids", unknown, ids)...)
 }
 
-// open asks the agent to open a device as a port.
-func (db *database) open(ctx context.Context, name string, port natskv.Port, a attachment) error {
+// fingerprint returns that of the record which the agent gets for a stored port.
+func fingerprint(port natskv.Port) string {
+	record := transport.Port{
+		Network: port.Network, MAC: port.MAC, IPs: port.IPs, Groups: port.SecurityGroups, PortSecurity: port.PortSecurity == nil || *port.PortSecurity,
+	}
+	for _, pair := range port.AllowedAddressPairs {
+		record.AddressPairs = append(record.AddressPairs, transport.AddressPair{MAC: pair.MAC, Prefix: pair.IP.Prefix})
+	}
+	return stored.Fingerprint(record)
+}
+
+// open asks the agent to open a device as a port, once it has the awaited record.
+func (db *database) open(ctx context.Context, name string, port natskv.Port, awaited string, a attachment) error {
 	encoded, err := json.Marshal(a)
 	if err != nil {
 		return err
 	}
-	awaited := stored.Fingerprint(transport.Port{
-		Network: port.Network, MAC: port.MAC, Groups: port.SecurityGroups, PortSecurity: port.PortSecurity == nil || *port.PortSecurity,
-	})
 	return db.setIDs(ctx, name, map[string]string{
 		portKey: port.ID, macKey: port.MAC.String(), statusKey: "active", attachmentKey: string(encoded), stored.AwaitedKey: awaited,
 		stored.InstalledKey: "", stored.CloseKey: "", stored.ClosedKey: "",

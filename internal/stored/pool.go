@@ -21,8 +21,8 @@ const (
 	// copies its value to ClosedKey. The absence of InstalledKey would prove nothing, since that follows the flows.
 	CloseKey  = "ovsagentd-close"
 	ClosedKey = "ovsagentd-closed"
-	// AwaitedKey has the Fingerprint of the record by which the device is to be opened. The agent removes it as it does
-	// so, and from then on follows the port's changes.
+	// AwaitedKey has the Fingerprint of the record by which the device is to be opened, or just its MAC if no earlier port
+	// with that id can have had it. The agent removes the key as it opens the device, and then follows the port's changes.
 	AwaitedKey = "ovsagentd-awaited"
 )
 
@@ -45,10 +45,10 @@ func (s SegmentKey) PooledConfig(vlan pipeline.VLAN) map[string]string {
 	return ids
 }
 
-// Fingerprint sums up what decides whose frames a port gets, of all that is known before the port is stored.
+// Fingerprint sums up what decides whose frames a stored port gets, and as whom it may send.
 func Fingerprint(p transport.Port) string {
 	groups := slices.Compact(slices.Sorted(slices.Values(p.Groups)))
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %s %t %q", p.Network, p.MAC, p.PortSecurity, groups)))
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %s %t %q %s %s", p.Network, p.MAC, p.PortSecurity, groups, p.IPs, p.AddressPairs)))
 }
 
 // AwaitsAnother reports whether a pool's device was claimed for another record than p. An agent that lags behind the
@@ -56,7 +56,7 @@ func Fingerprint(p transport.Port) string {
 func AwaitsAnother(i monitor.Interface, p transport.Port) bool {
 	awaited := i.ExternalIDs[AwaitedKey]
 	// An older agent opens a device, and leaves the key.
-	return awaited != "" && i.ExternalIDs[InstalledKey] == "" && awaited != Fingerprint(p)
+	return awaited != "" && i.ExternalIDs[InstalledKey] == "" && awaited != p.MAC.String() && awaited != Fingerprint(p)
 }
 
 // IsOpenedOn reports whether the agent has opened a pool's device on a network. An older agent ignores AwaitedKey, and may

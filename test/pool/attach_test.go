@@ -173,6 +173,26 @@ func TestATapIsNeverGivenOutTwice(t *testing.T) {
 	s.waitRow(first.Device, "removed", isGone)
 }
 
+func TestARepeatedRequestForAnOpenTapAfterARestart(t *testing.T) {
+	s := newSite(t, 1)
+	pool := s.h.StartPool("--namespaces=0", "--open-taps=1")
+	first := labtest.Get(s.client.OpenTap(t.Context(), web("vm")))(t)
+	defer first.File.Close()
+	pool.Kill()
+	s.h.StartPool("--namespaces=0", "--open-taps=1")
+
+	if _, err := s.client.OpenTap(t.Context(), web("vm")); err == nil || !strings.Contains(err.Error(), "its user has the tap open") {
+		t.Errorf("while the tap is open: %v", err)
+	}
+	s.wantARPAnswer(first.File, first.Port, vnetHeader)
+	labtest.Must(t, first.File.Close())
+	again := labtest.Get(s.client.OpenTap(t.Context(), web("vm")))(t)
+	defer again.File.Close()
+	if again.Device != first.Device {
+		t.Errorf("after %s came %s", first.Device, again.Device)
+	}
+}
+
 func TestRequestsOnNATSReachThePoolOfTheirHost(t *testing.T) {
 	s := newSite(t, 2)
 	conn := labtest.Get(nats.Connect(s.URL))(t)

@@ -291,16 +291,20 @@ func TestAReusedIDIsNotHandedOutWithItsFormerRecord(t *testing.T) {
 	for _, heir := range []natskv.Port{
 		{ID: "job", Network: "other", MAC: former.MAC}, {ID: "job", Network: "front"},
 		{ID: "job", Network: "front", MAC: former.MAC},
+		{ID: "job", Network: "front", MAC: former.MAC, SecurityGroups: []string{"web"}, IPs: []netip.Addr{netip.MustParseAddr("10.1.0.99")}},
 	} {
 		s.release("job")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		if _, err := s.client.Namespace(ctx, heir); err == nil {
-			t.Errorf("a port on network %s was handed out with the flows of the one before", heir.Network)
+			t.Errorf("%+v was handed out with the flows of the port before", heir)
 		}
 		cancel()
 	}
 	reconnect()
-	job := s.attach(web("job"))
+	heir := web("job")
+	heir.MAC, heir.IPs = former.MAC, []netip.Addr{netip.MustParseAddr("10.1.0.99"), netip.MustParseAddr("10.1.0.98")}
+	heir.AllowedAddressPairs = []natskv.AddressPair{{IP: natskv.Prefix{Prefix: netip.MustParsePrefix("10.9.0.0/24")}, MAC: former.MAC}}
+	job := s.attach(heir)
 	labtest.WantReach(t, job, lab.Ping(s.peer))
 
 	// Once it is open, the port follows its record.
