@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ovsagentd/ovsagentd/internal/natsembed"
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
@@ -207,12 +208,17 @@ func (t *trial) startHosts(ctx context.Context, how, dir string) error {
 	}
 	memory, start := memoryInUse(), time.Now()
 	serversBefore, hostsBefore := t.cluster.cpu()
+	t.clients = make([]*host, t.hosts)
+	var starting errgroup.Group
+	starting.SetLimit(runtime.NumCPU())
 	for i := range t.hosts {
-		h, err := startHost(ctx, &t.running, i, t.cluster.urls, filepath.Join(dir, hostName(i)))
-		if err != nil {
+		starting.Go(func() (err error) {
+			t.clients[i], err = startHost(ctx, &t.running, i, t.cluster.urls, filepath.Join(dir, hostName(i)))
 			return err
-		}
-		t.clients = append(t.clients, h)
+		})
+	}
+	if err := starting.Wait(); err != nil {
+		return err
 	}
 	for _, h := range t.clients {
 		h.link.restore()

@@ -81,6 +81,12 @@ func (v *view) markDamaged() {
 	kv.Signal(v.unsaved)
 }
 
+func (v *view) isDamaged() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.progress.Damaged
+}
+
 func damaged(key, how string) error {
 	return fmt.Errorf("%w: %s %s, so ports stay as they are; %s, or restart this agent with --takeover",
 		kv.ErrDamaged, schema.Plain(key), how, kv.RecoveryAdvice)

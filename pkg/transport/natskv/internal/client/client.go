@@ -94,14 +94,13 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 		}
 		c.recall()
 	}
-	status := kv.Bucket{Conn: nc, Name: schema.StatusBucket, Anchor: schema.AgentKey(opts.Host), Timeout: maxTimeout}
+	desired := kv.Bucket{Conn: nc, Name: schema.DesiredBucket, Anchor: schema.MarkerKey, Timeout: maxTimeout, Pace: new(kv.Pace)}
+	status := desired
+	status.Name, status.Anchor = schema.StatusBucket, schema.AgentKey(opts.Host)
 	deposit := status
 	deposit.Anchor = schema.CopyKey(opts.Host)
 	c.mirrors = [2]*mirror{
-		desiredSide: {
-			bucket: kv.Bucket{Conn: nc, Name: schema.DesiredBucket, Anchor: schema.MarkerKey, Timeout: maxTimeout}, idleHeartbeat: time.Second,
-			admit: c.admitDesired, book: openCopyBook(opts.StateDir, deposit, opts.Log),
-		},
+		desiredSide: {bucket: desired, idleHeartbeat: time.Second, admit: c.admitDesired, book: openCopyBook(opts.StateDir, deposit, opts.Log)},
 		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}
 	for i, m := range c.mirrors {
@@ -200,7 +199,7 @@ func (c *Client) setFault(s side, err error) {
 		c.view.markDamaged()
 	}
 	c.mu.Lock()
-	before := c.fault()
+	before, statusBefore := c.fault(), c.faults[statusSide]
 	c.faults[s] = err
 	after := c.fault()
 	c.wasFresh = c.wasFresh || after == nil
@@ -213,8 +212,13 @@ func (c *Client) setFault(s side, err error) {
 	c.mu.Unlock()
 	kv.Signal(c.mayCreate)
 
-	if s == statusSide && (err == nil || errors.Is(err, kv.ErrNoStore)) {
-		c.reporter.verify()
+	first := errors.Is(statusBefore, errStarting)
+	switch {
+	case s == desiredSide && err == nil && first:
+		kv.Signal(c.mirrors[statusSide].retry) // It has waited for feeds, and there may be none.
+	case s == desiredSide:
+	case errors.Is(err, kv.ErrNoStore), err == nil && !first && !errors.Is(statusBefore, errSlow):
+		c.reporter.verify() // The bucket may have lost keys while it was not followed.
 	}
 	if fmt.Sprint(before) == fmt.Sprint(after) {
 		return

@@ -19,6 +19,8 @@ const (
 	maxSpread    = 5 * time.Minute
 	// cheapSpread is that of a cloud whose hosts can all take snapshots again and again.
 	cheapSpread = 2 * time.Second
+	// startingShare is the part of the spread for which a starting host waits for an answer, until it knows better.
+	startingShare = 8
 )
 
 // spreadOf returns the time over which the hosts of a store with that many keys scatter their snapshots.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -15,6 +16,7 @@ var (
 	errDisconnected = errors.New("not connected to NATS")
 	errRestart      = errors.New("reading the store again")
 	errWatchSilent  = errors.New("the watch on NATS has gone silent")
+	errSlow         = errors.New("NATS is slow to answer")
 )
 
 // mirror keeps the view's feeds from one bucket current, through a single consumer.
@@ -38,9 +40,17 @@ type mirror struct {
 	restart chan struct{}
 	// retry ends only the pause. It is for news that a session which is under way may have found by itself.
 	retry chan struct{}
+	// followed says that the mirror has been current.
+	followed atomic.Bool
 }
 
 func (m *mirror) run(ctx context.Context) {
+	// A mirror that waits for its first feeds, or until it is told that none are coming, needs one consumer less.
+	select {
+	case <-m.view.changed[m.side]:
+	case <-m.retry:
+	case <-ctx.Done():
+	}
 	nc := m.bucket.Conn
 	events := nc.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
 	defer nc.RemoveStatusListener(events)

@@ -30,8 +30,10 @@ func (r *reporter) readOwn(ctx context.Context) (kv.Snapshot, error) {
 	if err != nil {
 		return kv.Snapshot{}, err
 	}
-	filters := []string{schema.TunnelKey(host), schema.PortStatusKey(host, "*"), schema.GroupStatusKey(host, "*")}
+	// Without the marker a new host gets an empty answer, which does not say how current it is, and asks again and again.
+	filters := []string{schema.MarkerKey, schema.TunnelKey(host), schema.PortStatusKey(host, "*"), schema.GroupStatusKey(host, "*")}
 	s, err := r.bucket.Read(ctx, filters, info.State.LastSeq)
+	delete(s.Entries, schema.MarkerKey)
 	return s, kv.IgnoreNoStore(err)
 }
 

@@ -62,22 +62,13 @@ func (s *session) resume(ctx context.Context) error {
 	return nil
 }
 
-// verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late,
-// and the host is stale during a long wait.
+// verify takes the snapshot that follows a resume. It holds up changes, so it waits longer only after it was late.
 func (s *session) verify(ctx context.Context) error {
 	usual := s.bucket.Timeout
 	s.bucket.Timeout = max(usual, s.verifyTimeout)
-	slow := s.bucket.Timeout > maxTimeout
-	if slow {
-		s.report(errRestart)
-	}
 	err := s.snapshot(ctx)
-	switch s.verifyTimeout = 0; {
-	case errors.Is(err, kv.ErrLate):
+	if s.verifyTimeout = 0; errors.Is(err, kv.ErrLate) {
 		s.verifyTimeout = min(2*s.bucket.Timeout, max(maxTimeout, s.spread))
-	case err == nil && slow:
-		s.setCurrent()
-		s.report(nil)
 	}
 	s.bucket.Timeout = usual
 	return err
@@ -93,7 +84,7 @@ func (s *session) catchUp(ctx context.Context) error {
 			if err := s.accept(c, msg); err != nil {
 				return err
 			}
-		case <-time.After(max(s.silenceLimit(), s.bucket.Timeout)):
+		case <-time.After(max(s.silenceLimit(), s.bucket.Patience())):
 			return fmt.Errorf("%w for the changes to bucket %s", kv.ErrLate, s.bucket.Name)
 		case <-ctx.Done():
 			return context.Cause(ctx)

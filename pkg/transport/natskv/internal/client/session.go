@@ -18,6 +18,8 @@ const (
 	swapDelay = 3 * time.Millisecond
 	// pruneDelay is how long a host goes on receiving what it no longer watches.
 	pruneDelay = time.Second
+	// longestChain is the most reads for which a host that starts puts off its first consumer.
+	longestChain = 8
 )
 
 // session is one unbroken stretch of following a bucket. One goroutine owns it.
@@ -32,6 +34,9 @@ type session struct {
 	lived time.Duration
 	// sizes has the bytes of the feeds that readNewFeeds has left for later.
 	sizes map[string]int
+	// lastMessage is when the consumer was last heard from, and slow says that the session has reported errSlow.
+	lastMessage time.Time
+	slow        bool
 }
 
 type swap struct {
@@ -47,12 +52,18 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	probe := s.bucket
-	probe.Timeout = min(probe.Timeout, maxTimeout)
+	probe.Timeout, probe.Pace = min(probe.Timeout, maxTimeout), nil
 	info, err := probe.Info(ctx, "", 0)
 	if err != nil {
 		return err
 	}
 	s.spread = spreadOf(info.State.NumSubjects)
+	if s.side == desiredSide {
+		s.bucket.Pace.Limit(s.spread)
+		if !s.followed.Load() { // All hosts may be starting.
+			s.bucket.Pace.Expect(s.spread / startingShare)
+		}
+	}
 	defer func() {
 		if s.consumer != nil {
 			s.consumer.Close()
@@ -63,12 +74,39 @@ func (s *session) run(ctx context.Context) error {
 		*s.bookmark, begin = bookmark{created: info.Created, through: map[string]uint64{}}, s.snapshot
 	}
 	s.floor = info.State.LastSeq
+	began := time.Now()
 	if err := begin(ctx); err != nil {
 		return err
 	}
 	s.bucket.Timeout = probe.Timeout // From here on, waiting for a read holds up changes.
 	s.setCurrent()
+	if !s.followed.Load() && s.consumer == nil {
+		if err := s.readChain(ctx, time.Since(began)); err != nil {
+			return err
+		}
+	}
 	return s.follow(ctx)
+}
+
+// readChain reads the feeds that a starting host asks for in turn: its ports lead to groups, and those to members. One
+// consumer then serves them all. It waits for the next as long as the last read took, so that the slower the servers
+// are, the fewer consumers they have to make.
+func (s *session) readChain(ctx context.Context, took time.Duration) error {
+	for range longestChain {
+		select {
+		case <-s.view.changed[s.side]:
+		case <-time.After(min(max(took, swapDelay), pruneDelay)):
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		began := time.Now()
+		if err := s.readNewFeeds(ctx); err != nil {
+			return err
+		}
+		took = max(took, time.Since(began))
+	}
+	return nil
 }
 
 func (s *session) setCurrent() {
@@ -140,6 +178,9 @@ func (s *session) follow(ctx context.Context) error {
 		if s.consumer != nil {
 			if msgs = s.consumer.Msgs; currentSince.IsZero() {
 				currentSince = time.Now()
+				if !s.followed.Swap(true) {
+					kv.Signal(s.view.unsaved)
+				}
 				s.report(nil)
 			}
 		}
@@ -149,16 +190,20 @@ func (s *session) follow(ctx context.Context) error {
 			return context.Cause(ctx)
 		case <-silence.C:
 			if msgs != nil && len(msgs) == 0 {
-				return errWatchSilent
+				err = s.bearSilence(silence)
 			}
 		case msg := <-msgs:
 			silence.Reset(s.silenceLimit())
-			err = s.receive(ctx, msg)
+			s.lastMessage = time.Now()
+			err = s.holdUp(func() error { return s.receive(ctx, msg) })
+			if err == nil {
+				s.endSlowness()
+			}
 		case <-verify.timer.C:
-			err = s.verify(ctx)
+			err = s.holdUp(func() error { return s.verify(ctx) })
 			s.schedule(due)
 		case <-s.view.changed[s.side]:
-			err = s.readNewFeeds(ctx)
+			err = s.holdUp(func() error { return s.readNewFeeds(ctx) })
 			s.schedule(due)
 		case <-due.timer.C:
 			due.at = time.Time{}
@@ -178,8 +223,6 @@ func (s *session) follow(ctx context.Context) error {
 		}
 	}
 }
-
-func (s *session) silenceLimit() time.Duration { return s.idleHeartbeat * 5 / 2 }
 
 // isFixed reports whether the fixed filter stands for a feed.
 func (s *session) isFixed(feed string) bool {
@@ -232,7 +275,7 @@ func (s *session) adopt(c *kv.Consumer) {
 	if s.consumer != nil {
 		s.consumer.Close()
 	}
-	s.consumer = c
+	s.consumer, s.lastMessage = c, time.Now()
 }
 
 // receive commits msg together with those that wait behind it.

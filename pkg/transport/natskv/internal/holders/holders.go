@@ -16,6 +16,10 @@ import (
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 )
 
+// mostNamed is the most hosts whose reports of a segment are asked for by name. For a wildcard, the server visits
+// every host of the cloud.
+const mostNamed = 64
+
 // Network is a network at one revision.
 type Network struct {
 	ID       string
@@ -66,9 +70,15 @@ func (f Finder) Find(ctx context.Context, queries []Query) ([]Stale, error) {
 	filters := map[string]bool{}
 	for _, q := range queries {
 		e.floor = max(e.floor, q.Revision)
-		filters[schema.SegmentStatusKey("*", q.Segment)] = true
 		if q.Hosts == nil {
 			filters[schema.AgentKey("*")] = true
+		}
+		reporters := q.Hosts
+		if q.Hosts == nil || len(q.Hosts) > mostNamed {
+			reporters = []string{"*"}
+		}
+		for _, host := range reporters {
+			filters[schema.SegmentStatusKey(host, q.Segment)] = true
 		}
 		for _, host := range q.Hosts {
 			filters[schema.AgentKey(host)] = true

@@ -80,8 +80,9 @@ type Bucket struct {
 	// Anchor is a key that is read along with all others. The server says how current an answer is only if the
 	// answer is not empty.
 	Anchor string
-	// Timeout is how long the server may stay silent.
+	// Timeout is how long the server may stay silent. Pace, if set, lengthens that while the servers are slow.
 	Timeout time.Duration
+	Pace    *Pace
 }
 
 // Stream returns the name of the stream behind the bucket.
@@ -100,12 +101,15 @@ type reply struct {
 // request sends msg and decodes the answer of the JetStream API.
 func request[T any](ctx context.Context, b Bucket, msg *nats.Msg) (T, error) {
 	var answer T
+	b.Timeout = b.Patience()
 	limited, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
+	sent := time.Now()
 	resp, err := b.Conn.RequestMsgWithContext(limited, msg)
 	if err != nil {
 		return answer, b.explain(ctx, err)
 	}
+	b.Pace.answered(sent)
 	var r reply
 	if err := json.Unmarshal(resp.Data, &r); err != nil {
 		return answer, fmt.Errorf("read the answer to %s: %w", msg.Subject, err)
@@ -128,7 +132,7 @@ func (b Bucket) explain(ctx context.Context, err error) error {
 	case errors.Is(err, context.DeadlineExceeded) && refusesTheStore(last):
 		return fmt.Errorf("bucket %s: %w", b.Name, last)
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w for bucket %s within %s", ErrLate, b.Name, b.Timeout)
+		return fmt.Errorf("%w for bucket %s within %s", ErrLate, b.Name, b.Timeout.Round(time.Second/10))
 	}
 	return fmt.Errorf("bucket %s: %w", b.Name, err)
 }

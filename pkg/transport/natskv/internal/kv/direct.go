@@ -50,7 +50,8 @@ func (b Bucket) get(ctx context.Context, req directGet) (answer, error) {
 // collect gathers the answers to one read. Each names the one before, so that a loss is noticed.
 func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (answer, error) {
 	var a answer
-	silence := time.NewTimer(b.Timeout)
+	b.Timeout = b.Patience()
+	sent, silence := time.Now(), time.NewTimer(b.Timeout)
 	defer silence.Stop()
 	for last := uint64(0); ; {
 		msg, err := b.await(ctx, answers, silence)
@@ -65,6 +66,7 @@ func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (answer, 
 			return a, fmt.Errorf("%w: part of an answer was lost", ErrNoAnswer)
 		}
 		if status != "" {
+			b.Pace.answered(sent)
 			a.pending, a.upTo = headerUint(msg.Header, "Nats-Num-Pending"), headerUint(msg.Header, "Nats-UpTo-Sequence")
 			return a, nil
 		}
@@ -80,6 +82,8 @@ func (b Bucket) await(ctx context.Context, answers <-chan *nats.Msg, silence *ti
 		silence.Reset(b.Timeout)
 		return msg, nil
 	case <-silence.C:
+		// Other requests also go unanswered during an election. A read needs no leader, so it is probably in a queue.
+		b.Pace.Expect(2 * b.Timeout)
 		return nil, b.explain(ctx, context.DeadlineExceeded)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

@@ -91,6 +91,7 @@ func (b Bucket) nextOfEach(ctx context.Context, seqs []uint64) ([]next, error) {
 		}
 	}
 	answers := make([]next, len(seqs))
+	b.Timeout = b.Patience()
 	silence := time.NewTimer(b.Timeout)
 	defer silence.Stop()
 	for range seqs {

@@ -117,6 +117,7 @@ func (b Bucket) putWindow(ctx context.Context, writes []Write) error {
 			return b.explain(ctx, err)
 		}
 	}
+	b.Timeout = b.Patience()
 	limited, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
 	for range writes {

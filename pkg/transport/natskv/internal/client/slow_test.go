@@ -1,0 +1,131 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
+)
+
+const patience = time.Minute
+
+// queue is a connection to a server whose answers can be held back.
+type queue struct {
+	net.Conn
+	held sync.Mutex
+
+	mu   sync.Mutex
+	sent []byte
+}
+
+func (q *queue) Dial(network, address string) (_ net.Conn, err error) {
+	q.Conn, err = new(net.Dialer).DialContext(context.Background(), network, address)
+	return q, err
+}
+
+func (q *queue) Read(p []byte) (int, error) {
+	n, err := q.Conn.Read(p)
+	q.held.Lock()
+	defer q.held.Unlock()
+	return n, err
+}
+
+func (q *queue) Write(p []byte) (int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sent = append(q.sent, p...)
+	return q.Conn.Write(p)
+}
+
+func (q *queue) count(text string) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return bytes.Count(q.sent, []byte(text))
+}
+
+func until(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for end := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("never saw that %s", what)
+		}
+	}
+}
+
+// followSlowServer returns a fresh host that has seen its server take very long.
+func followSlowServer(t *testing.T) (*Client, *queue) {
+	t.Helper()
+	s, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true, JetStream: true, StoreDir: t.TempDir(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	until(t, "the server started", func() bool { return s.ReadyForConnections(time.Second) })
+	q := new(queue)
+	nc, err := nats.Connect(s.ClientURL(), nats.SetCustomDialer(q), nats.NoReconnect())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(nc.Close)
+	c, err := New(nc, nil, Options{Host: "h1"})
+	if err = errors.Join(err, store.New(nc, nil, 0).Init(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	var running sync.WaitGroup
+	running.Go(func() { _ = c.Run(t.Context()) })
+	t.Cleanup(running.Wait)
+	until(t, "the host is fresh", func() bool { return c.Health().Fresh })
+	pace := c.mirrors[desiredSide].bucket.Pace
+	pace.Limit(time.Hour)
+	pace.Expect(time.Hour)
+	return c, q
+}
+
+func TestAHostWaitsForASlowServerAndAsksNothingTwice(t *testing.T) {
+	t.Parallel()
+	t.Run("for its consumer", func(t *testing.T) {
+		t.Parallel()
+		c, q := followSlowServer(t)
+		before := q.count("CONSUMER.CREATE.KV_ovsagentd.")
+		q.held.Lock()
+		resume := sync.OnceFunc(q.held.Unlock)
+		defer resume()
+		until(t, "the host is stale", func() bool { return !c.Health().Fresh })
+		resume()
+		until(t, "the host is fresh again", func() bool { return c.Health().Fresh })
+		if more := q.count("CONSUMER.CREATE.KV_ovsagentd.") - before; more > 0 {
+			t.Errorf("it asked for %d more consumers", more)
+		}
+	})
+	t.Run("for a read", func(t *testing.T) {
+		t.Parallel()
+		c, q := followSlowServer(t)
+		q.held.Lock()
+		resume := sync.OnceFunc(q.held.Unlock)
+		defer resume()
+		known := make(chan transport.Update, 1)
+		defer c.Watch(transport.Scope{Kind: transport.MembersScope, ID: "web"}, func(u transport.Update) { known <- u })()
+		until(t, "the read makes the host stale", func() bool {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return c.faults[desiredSide] != nil
+		})
+		resume()
+		until(t, "the host is fresh, with the members", func() bool { return c.Health().Fresh && len(known) > 0 })
+		if reads := q.count(`"$KV.ovsagentd.v1.use.security_group.web.port.*"],"max_bytes"`); reads != 1 {
+			t.Errorf("it read the members %d times", reads)
+		}
+	})
+}
