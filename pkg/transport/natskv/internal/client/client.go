@@ -101,7 +101,7 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 	deposit.Anchor = schema.CopyKey(opts.Host)
 	c.mirrors = [2]*mirror{
 		desiredSide: {bucket: desired, idleHeartbeat: time.Second, admit: c.admitDesired, book: openCopyBook(opts.StateDir, deposit, opts.Log)},
-		statusSide: {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
+		statusSide:  {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}
 	for i, m := range c.mirrors {
 		m.view, m.side, m.restart, m.retry = c.view, side(i), make(chan struct{}, 1), make(chan struct{}, 1)

@@ -60,7 +60,7 @@ type copyBook struct {
 }
 
 func openCopyBook(dir string, depositAt kv.Bucket, log zerolog.Logger) *copyBook {
-	b := &copyBook{dir: dir, log: log, deposit: deposit{bucket: depositAt}, unsaved: newChange()}
+	b := &copyBook{dir: dir, log: log, deposit: newDeposit(depositAt), unsaved: newChange()}
 	if dir != "" {
 		b.earlier = b.load()
 		b.cold = b.earlier == nil

@@ -24,8 +24,13 @@ const (
 type deposit struct {
 	// bucket has the deposit's key as its anchor.
 	bucket kv.Bucket
-	// made is when a deposit was last tried.
-	made time.Time
+	// due is the earliest time for the next deposit, unless the agent stops.
+	due time.Time
+}
+
+// newDeposit chooses the first time at random, since hosts that have started together would swamp the servers.
+func newDeposit(b kv.Bucket) deposit {
+	return deposit{bucket: b, due: time.Now().Add(kv.Jitter(depositInterval))}
 }
 
 // fetch returns the deposited copies, or none if the value is missing or unreadable.
@@ -38,7 +43,7 @@ func (d *deposit) fetch(ctx context.Context) (map[string]kv.Copy, error) {
 	return saved.Feeds, nil
 }
 
-func (d *deposit) isDue() bool { return time.Since(d.made) >= depositInterval }
+func (d *deposit) isDue() bool { return time.Now().After(d.due) }
 
 // put replaces the deposit, unless the copies are too few or too many. It works after ctx has ended.
 func (d *deposit) put(ctx context.Context, saved savedCopies) error {
@@ -46,7 +51,7 @@ func (d *deposit) put(ctx context.Context, saved savedCopies) error {
 	for _, c := range saved.Feeds {
 		keys += len(c.Entries)
 	}
-	if d.made = time.Now(); keys < fewestDeposited || !d.bucket.Conn.IsConnected() {
+	if d.due = time.Now().Add(depositInterval); keys < fewestDeposited || !d.bucket.Conn.IsConnected() {
 		return nil
 	}
 	data, err := deflate(gzip.BestSpeed, saved.encode)

@@ -52,7 +52,10 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	probe := s.bucket
-	probe.Timeout, probe.Pace = min(probe.Timeout, maxTimeout), nil
+	probe.Timeout = min(probe.Timeout, maxTimeout)
+	if s.followed.Load() { // A bucket that has lost its leader is asked often, however slow it was before.
+		probe.Pace = nil
+	}
 	info, err := probe.Info(ctx, "", 0)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,31 +19,42 @@ import (
 
 const patience = time.Minute
 
-// queue is a connection to a server whose answers can be held back.
+// queue makes connections on which the server's answers can be held back, and the client's requests lost.
 type queue struct {
-	net.Conn
 	held sync.Mutex
+	// While lose is set, lost counts the requests.
+	lose atomic.Bool
+	lost atomic.Int32
 
 	mu   sync.Mutex
 	sent []byte
 }
 
-func (q *queue) Dial(network, address string) (_ net.Conn, err error) {
-	q.Conn, err = new(net.Dialer).DialContext(context.Background(), network, address)
-	return q, err
+type queued struct {
+	net.Conn
+	*queue
 }
 
-func (q *queue) Read(p []byte) (int, error) {
+func (q *queue) Dial(network, address string) (net.Conn, error) {
+	q.lose.Store(false)
+	conn, err := new(net.Dialer).DialContext(context.Background(), network, address)
+	return queued{conn, q}, err
+}
+
+func (q queued) Read(p []byte) (int, error) {
 	n, err := q.Conn.Read(p)
 	q.held.Lock()
 	defer q.held.Unlock()
 	return n, err
 }
 
-func (q *queue) Write(p []byte) (int, error) {
+func (q queued) Write(p []byte) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.sent = append(q.sent, p...)
+	if q.sent = append(q.sent, p...); q.lose.Load() {
+		q.lost.Add(int32(bytes.Count(p, []byte("PUB "))))
+		return len(p), nil
+	}
 	return q.Conn.Write(p)
 }
 
@@ -74,7 +86,7 @@ func followSlowServer(t *testing.T) (*Client, *queue) {
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
 	until(t, "the server started", func() bool { return s.ReadyForConnections(time.Second) })
 	q := new(queue)
-	nc, err := nats.Connect(s.ClientURL(), nats.SetCustomDialer(q), nats.NoReconnect())
+	nc, err := nats.Connect(s.ClientURL(), nats.SetCustomDialer(q), nats.ReconnectWait(time.Millisecond))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,4 +140,20 @@ func TestAHostWaitsForASlowServerAndAsksNothingTwice(t *testing.T) {
 			t.Errorf("it read the members %d times", reads)
 		}
 	})
+}
+
+func TestAHostDoesNotWaitForARequestThatWentWithItsConnection(t *testing.T) {
+	t.Parallel()
+	c, q := followSlowServer(t)
+	q.lose.Store(true)
+	reported := make(chan error, 1)
+	go func() {
+		_, err := c.Report(t.Context(), transport.Status{Ports: []transport.PortStatus{{ID: "p1", State: transport.Up}}})
+		reported <- err
+	}()
+	until(t, "a request is lost", func() bool { return q.lost.Load() > 0 })
+	if err := c.nc.ForceReconnect(); err != nil {
+		t.Fatal(err)
+	}
+	until(t, "the report has ended, and the host is fresh", func() bool { return len(reported) > 0 && c.Health().Fresh })
 }

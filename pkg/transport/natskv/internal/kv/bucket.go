@@ -44,7 +44,8 @@ var (
 	// ErrRaced says that a conditional write was refused, and that nothing of it was stored.
 	ErrRaced = errors.New("another writer wrote first")
 	// ErrNoAnswer says that the server or the bucket is away.
-	ErrNoAnswer = errors.New("no answer from JetStream")
+	ErrNoAnswer     = errors.New("no answer from JetStream")
+	errNotConnected = fmt.Errorf("%w: not connected to NATS", ErrNoAnswer)
 	// ErrLate is the silence of a server that may have the request, and be working on it still.
 	ErrLate = fmt.Errorf("%w", ErrNoAnswer)
 )
@@ -101,7 +102,8 @@ type reply struct {
 // request sends msg and decodes the answer of the JetStream API.
 func request[T any](ctx context.Context, b Bucket, msg *nats.Msg) (T, error) {
 	var answer T
-	b.Timeout = b.Patience()
+	ctx, done := b.bePatient(ctx)
+	defer done()
 	limited, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
 	sent := time.Now()
@@ -128,7 +130,7 @@ func (b Bucket) explain(ctx context.Context, err error) error {
 	case errors.Is(err, nats.ErrNoResponders):
 		return fmt.Errorf("%w for bucket %s: it is turned off, starting or electing a leader", ErrNoAnswer, b.Name)
 	case errors.Is(err, nats.ErrReconnectBufExceeded), !b.Conn.IsConnected() && !b.Conn.IsClosed():
-		return fmt.Errorf("%w: not connected to NATS", ErrNoAnswer)
+		return errNotConnected
 	case errors.Is(err, context.DeadlineExceeded) && refusesTheStore(last):
 		return fmt.Errorf("bucket %s: %w", b.Name, last)
 	case errors.Is(err, context.DeadlineExceeded):

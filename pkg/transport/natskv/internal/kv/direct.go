@@ -31,6 +31,8 @@ type answer struct {
 
 // get reads the latest messages of some subjects.
 func (b Bucket) get(ctx context.Context, req directGet) (answer, error) {
+	ctx, done := b.bePatient(ctx)
+	defer done()
 	// A subscription of its own keeps the late answers of an abandoned read out of this one.
 	answers := make(chan *nats.Msg, 1024+2)
 	sub, err := b.Conn.ChanSubscribe(b.Conn.NewInbox(), answers)
@@ -50,7 +52,6 @@ func (b Bucket) get(ctx context.Context, req directGet) (answer, error) {
 // collect gathers the answers to one read. Each names the one before, so that a loss is noticed.
 func (b Bucket) collect(ctx context.Context, answers <-chan *nats.Msg) (answer, error) {
 	var a answer
-	b.Timeout = b.Patience()
 	sent, silence := time.Now(), time.NewTimer(b.Timeout)
 	defer silence.Stop()
 	for last := uint64(0); ; {

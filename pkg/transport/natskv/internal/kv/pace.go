@@ -1,9 +1,12 @@
 package kv
 
 import (
+	"context"
 	"math"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
 )
 
 const (
@@ -67,3 +70,23 @@ func (p *Pace) timeout(usual time.Duration, now time.Time) time.Duration {
 
 // Patience returns how long the server may stay silent now.
 func (b Bucket) Patience() time.Duration { return b.Pace.timeout(b.Timeout, time.Now()) }
+
+// bePatient lengthens the timeout of one request. A long wait must end when the connection does, since the request is
+// then lost, and the returned context sees to that. The caller calls done.
+func (b *Bucket) bePatient(ctx context.Context) (_ context.Context, done func()) {
+	usual, nc := b.Timeout, b.Conn
+	if b.Timeout = b.Patience(); b.Timeout == usual {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	events := nc.StatusChanged(nats.CONNECTED, nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
+	go func() {
+		defer nc.RemoveStatusListener(events)
+		select {
+		case <-events:
+			cancel(errNotConnected)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}

@@ -75,6 +75,8 @@ func (b Bucket) Tail(ctx context.Context, after, reach, limit uint64) (entries [
 
 // nextOfEach asks, in one round trip, for the first message from each of the sequences on.
 func (b Bucket) nextOfEach(ctx context.Context, seqs []uint64) ([]next, error) {
+	ctx, done := b.bePatient(ctx)
+	defer done()
 	inbox := b.Conn.NewInbox() + "."
 	replies := make(chan *nats.Msg, len(seqs))
 	sub, err := b.Conn.ChanSubscribe(inbox+"*", replies)
@@ -91,7 +93,6 @@ func (b Bucket) nextOfEach(ctx context.Context, seqs []uint64) ([]next, error) {
 		}
 	}
 	answers := make([]next, len(seqs))
-	b.Timeout = b.Patience()
 	silence := time.NewTimer(b.Timeout)
 	defer silence.Stop()
 	for range seqs {

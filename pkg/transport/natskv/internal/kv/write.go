@@ -105,6 +105,8 @@ func (b Bucket) PutAll(ctx context.Context, writes []Write) error {
 }
 
 func (b Bucket) putWindow(ctx context.Context, writes []Write) error {
+	ctx, done := b.bePatient(ctx)
+	defer done()
 	sub, err := b.Conn.SubscribeSync(b.Conn.NewInbox())
 	if err != nil {
 		return b.explain(ctx, err)
@@ -117,7 +119,6 @@ func (b Bucket) putWindow(ctx context.Context, writes []Write) error {
 			return b.explain(ctx, err)
 		}
 	}
-	b.Timeout = b.Patience()
 	limited, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
 	for range writes {
