@@ -6,6 +6,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/ovsagentd/ovsagentd/internal/plug"
 	"github.com/ovsagentd/ovsagentd/internal/plug/netif"
@@ -25,6 +26,7 @@ func checkRoutes(path string, wanted []*types.Route) error {
 		if err != nil {
 			return fmt.Errorf("list the routes of namespace %s: %w", path, err)
 		}
+		present = slices.DeleteFunc(present, func(r netlink.Route) bool { return r.Type != unix.RTN_UNICAST })
 		for _, w := range wanted {
 			if !slices.ContainsFunc(present, func(r netlink.Route) bool { return r.Dst.String() == w.Dst.String() }) {
 				return fmt.Errorf("namespace %s lacks the route to %s", path, &w.Dst)

@@ -144,7 +144,7 @@ func TestCNICommands(t *testing.T) {
 		labtest.WantReach(t, successor, lab.Ping(s.peer))
 		previous := `, "prevResult": ` + string(labtest.Get(json.Marshal(&added))(t))
 		labtest.Get(s.cni("CHECK", "new", newNS, previous))(t)
-		labtest.Get(successor.Exec("ip", "route", "del", "default"))(t)
+		labtest.Get(successor.Exec("ip", "route", "replace", "blackhole", "default"))(t)
 		s.wantCode(types.ErrInternal, "lacks the route to 0.0.0.0/0", "CHECK", "new", newNS, previous)
 		labtest.Get(s.cni("CHECK", "new", newNS, ""))(t) // As when a later plugin has removed it from the result too.
 		labtest.Get(successor.Exec("ip", "addr", "del", "10.1.0.70/24", "dev", "eth0"))(t)
