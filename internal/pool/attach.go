@@ -151,7 +151,7 @@ func (p *Pool) attachNew(ctx context.Context, req local.Attach, ownID bool) (att
 		network                   natskv.Network
 		notStored, unfit, unnamed error
 	)
-	work.Go(func() { port, notStored = p.store(ctx, asked) })
+	work.Go(func() { port, notStored = p.store(ctx, asked, ownID || ownMAC) })
 	work.Go(func() { network, unfit = p.fit(ctx, d, asked.Network) })
 	work.Go(func() {
 		// An agent that has the row before the record writes all of the port's flows in one bundle, which saves the

@@ -58,16 +58,17 @@ func (p *Pool) create(ctx context.Context, ports ...natskv.Port) ([]newPort, err
 	return stored, err
 }
 
-// store creates a port, and returns it with what was allocated.
-func (p *Pool) store(ctx context.Context, port natskv.Port) (newPort, error) {
+// store creates a port, and returns it with what was allocated. unique says that the pool has made up its id or its MAC,
+// so that no earlier port can have had both.
+func (p *Pool) store(ctx context.Context, port natskv.Port, unique bool) (newPort, error) {
 	w := p.storeWithOthers(ctx, port)
 	if w.stored {
 		return w.port, nil
 	}
 	// The failure may have been another port's.
 	stored, err := p.create(ctx, port)
-	if errors.Is(err, natskv.ErrConflict) && w.late {
-		// The shared write may have gone through. The agent has then opened the device by that record.
+	if errors.Is(err, natskv.ErrConflict) && w.late && unique {
+		// The shared write may have gone through. The agent may then have opened the device by that record.
 		found, _ := p.options.Publisher.Get(ctx, portRef(port.ID)) // Without it, the port is made anew below.
 		if len(found.Ports) == 1 && found.Ports[0].MAC == port.MAC && found.Ports[0].Labels == port.Labels {
 			return newPort{Port: found.Ports[0]}, nil
