@@ -54,8 +54,10 @@ func (c *Client) findHolders(ctx context.Context, questions []question) ([]holde
 	if err != nil {
 		return nil, err
 	}
+	status := c.reporter.bucket
+	status.LongestTimeout = 0 // No heartbeat waits for this.
 	f := holders.Finder{
-		Catalog: c.view.catalog, Desired: c.mirrors[desiredSide].bucket, Status: c.reporter.bucket,
+		Catalog: c.view.catalog, Desired: c.mirrors[desiredSide].bucket, Status: status,
 		Host: c.opts.Host, Store: c.Health().Store, WasUp: wasUp,
 	}
 	queries := make([]holders.Query, len(questions))

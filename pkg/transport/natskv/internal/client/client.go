@@ -104,7 +104,8 @@ func New(nc *nats.Conn, catalog schema.Catalog, opts Options) (*Client, error) {
 		statusSide:  {bucket: status, idleHeartbeat: 2 * time.Second, fixed: schema.TunnelKey("*"), admit: c.admitStatus, book: &copyBook{}},
 	}
 	for i, m := range c.mirrors {
-		m.view, m.side, m.restart, m.retry = c.view, side(i), make(chan struct{}, 1), make(chan struct{}, 1)
+		m.view, m.side = c.view, side(i)
+		m.start, m.restart, m.retry = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 		m.report = func(err error) { c.setFault(m.side, err) }
 	}
 	c.reporter = newReporter(c, status)
@@ -212,12 +213,11 @@ func (c *Client) setFault(s side, err error) {
 	c.mu.Unlock()
 	kv.Signal(c.mayCreate)
 
-	first := errors.Is(statusBefore, errStarting)
 	switch {
-	case s == desiredSide && err == nil && first:
-		kv.Signal(c.mirrors[statusSide].retry) // It has waited for feeds, and there may be none.
+	case s == desiredSide && err == nil:
+		kv.Signal(c.mirrors[statusSide].start) // It has waited for feeds, and there may be none.
 	case s == desiredSide:
-	case errors.Is(err, kv.ErrNoStore), err == nil && !first && !errors.Is(statusBefore, errSlow):
+	case errors.Is(err, kv.ErrNoStore), err == nil && !errors.Is(statusBefore, errStarting) && !errors.Is(statusBefore, errSlow):
 		c.reporter.verify() // The bucket may have lost keys while it was not followed.
 	}
 	if fmt.Sprint(before) == fmt.Sprint(after) {

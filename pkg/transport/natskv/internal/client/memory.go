@@ -60,7 +60,7 @@ func (c *Client) recall() {
 // remember saves the identity and the memory when they change, until ctx ends. A failure, such as a full disk, keeps the
 // host from nothing, and is tried again.
 func (c *Client) remember(ctx context.Context, savedStore string) {
-	const shortestPause, longestPause, idleFactor = 250 * time.Millisecond, 30 * time.Second, 50
+	const shortestPause, idleFactor = 250 * time.Millisecond, 50
 	tick := time.NewTicker(pruneInterval)
 	defer tick.Stop()
 	var saved progress
@@ -69,19 +69,18 @@ func (c *Client) remember(ctx context.Context, savedStore string) {
 		case <-ctx.Done():
 			stopping = true
 		case <-c.view.unsaved:
+			// A host that starts learns more with every read. Only a new identity, or damage, cannot wait for the last.
+			if !c.mirrors[desiredSide].followed.Load() && !c.view.isDamaged() && c.Health().Store == savedStore {
+				continue
+			}
 		case <-tick.C:
 			if now := c.view.prune(c.reporter.complete.Load()); now.Seq == saved.Seq && !failing {
 				continue
 			}
 		}
-		// A host that starts learns more with every read. Only a new identity, or damage, cannot wait for the last.
-		early := !stopping && !c.mirrors[desiredSide].followed.Load() && !c.view.isDamaged() && c.Health().Store == savedStore
-		if early || c.opts.StateDir == "" {
-			continue
-		}
 		began := time.Now()
 		m, at := c.memory()
-		if m.Store == "" {
+		if m.Store == "" || c.opts.StateDir == "" {
 			continue
 		}
 		var err error
@@ -94,7 +93,7 @@ func (c *Client) remember(ctx context.Context, savedStore string) {
 			c.opts.Log.Warn().Err(err).Msg("cannot save what this host knows of the store; it goes on without")
 		}
 		saved, failing = at, err != nil
-		_ = kv.Sleep(ctx, min(max(shortestPause, idleFactor*time.Since(began)), longestPause)) // The select sees the end of ctx.
+		_ = kv.Sleep(ctx, min(max(shortestPause, idleFactor*time.Since(began)), 5*time.Second)) // The select sees the end of ctx.
 	}
 }
 

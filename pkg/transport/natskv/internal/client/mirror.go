@@ -40,6 +40,8 @@ type mirror struct {
 	restart chan struct{}
 	// retry ends only the pause. It is for news that a session which is under way may have found by itself.
 	retry chan struct{}
+	// start ends the wait for the first feeds.
+	start chan struct{}
 	// followed says that the mirror has been current.
 	followed atomic.Bool
 }
@@ -48,7 +50,7 @@ func (m *mirror) run(ctx context.Context) {
 	// A mirror that waits for its first feeds, or until it is told that none are coming, needs one consumer less.
 	select {
 	case <-m.view.changed[m.side]:
-	case <-m.retry:
+	case <-m.start:
 	case <-ctx.Done():
 	}
 	nc := m.bucket.Conn

@@ -54,7 +54,8 @@ type reporter struct {
 
 func newReporter(c *Client, b kv.Bucket) *reporter {
 	r := &reporter{client: c, bucket: b, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), ports: map[string][]byte{}}
-	r.bucket.Timeout = 2 * minTimeout
+	// One lost request must not hold up the heartbeat until the host counts as dead.
+	r.bucket.Timeout, r.bucket.LongestTimeout = 2*minTimeout, 2*schema.HeartbeatInterval
 	r.soon = newAlarm()
 	r.needsRepair.Store(true)
 	return r
@@ -166,7 +167,7 @@ func (r *reporter) checkMarker(ctx context.Context) {
 	m := r.client.mirrors[desiredSide]
 	if r.client.Health().Fresh {
 		b := m.bucket
-		b.Timeout = minTimeout
+		b.Timeout, b.Pace = minTimeout, nil
 		if _, err := b.Read(ctx, []string{schema.MarkerKey}, 0); errors.Is(err, kv.ErrNoStore) {
 			kv.Signal(m.restart)
 		}

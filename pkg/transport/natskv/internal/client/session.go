@@ -37,6 +37,8 @@ type session struct {
 	// lastMessage is when the consumer was last heard from, and slow says that the session has reported errSlow.
 	lastMessage time.Time
 	slow        bool
+	// swapIsLate says that the consumer's replacement is overdue, so that some feeds get no changes.
+	swapIsLate bool
 }
 
 type swap struct {
@@ -158,6 +160,7 @@ func (s *session) fetch(ctx context.Context, feeds []string, floor uint64, full 
 func (s *session) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var swapping chan swap // Not nil while a consumer is being made.
+	var overdue <-chan time.Time
 	var currentSince time.Time
 	defer func() {
 		if !currentSince.IsZero() {
@@ -197,11 +200,7 @@ func (s *session) follow(ctx context.Context) error {
 			}
 		case msg := <-msgs:
 			silence.Reset(s.silenceLimit())
-			s.lastMessage = time.Now()
-			err = s.holdUp(func() error { return s.receive(ctx, msg) })
-			if err == nil {
-				s.endSlowness()
-			}
+			err = s.takeIn(ctx, msg)
 		case <-verify.timer.C:
 			err = s.holdUp(func() error { return s.verify(ctx) })
 			s.schedule(due)
@@ -211,10 +210,15 @@ func (s *session) follow(ctx context.Context) error {
 		case <-due.timer.C:
 			due.at = time.Time{}
 			if swapping == nil {
-				swapping = s.startSwap(ctx)
+				if swapping = s.startSwap(ctx); swapping != nil && s.consumer != nil {
+					overdue = time.After(maxTimeout)
+				}
 			}
+		case <-overdue:
+			s.swapIsLate = true
+			s.reportSlow()
 		case made := <-swapping:
-			if swapping = nil; made.err != nil {
+			if swapping, overdue = nil, nil; made.err != nil {
 				return made.err
 			}
 			s.adopt(made.consumer)
@@ -278,7 +282,7 @@ func (s *session) adopt(c *kv.Consumer) {
 	if s.consumer != nil {
 		s.consumer.Close()
 	}
-	s.consumer, s.lastMessage = c, time.Now()
+	s.consumer, s.lastMessage, s.swapIsLate = c, time.Now(), false
 }
 
 // receive commits msg together with those that wait behind it.

@@ -1,11 +1,21 @@
 package client
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
 
 // A host whose changes are held up says that it is stale, but keeps its consumer while the servers are known to be slow.
 // Asking for another would make them slower.
 
 func (s *session) silenceLimit() time.Duration { return s.idleHeartbeat * 5 / 2 }
+
+func (s *session) reportSlow() {
+	s.slow = true
+	s.report(errSlow)
+}
 
 // bearSilence ends the session whose consumer has missed its heartbeats, or sets the timer for another look.
 func (s *session) bearSilence(silence *time.Timer) error {
@@ -15,14 +25,16 @@ func (s *session) bearSilence(silence *time.Timer) error {
 	if left <= 0 {
 		return errWatchSilent
 	}
-	s.slow = true
-	s.report(errSlow)
+	s.reportSlow()
 	silence.Reset(left)
 	return nil
 }
 
 // holdUp runs a read, during which no change is taken in.
 func (s *session) holdUp(read func() error) error {
+	if s.consumer == nil { // The host is stale anyway.
+		return read()
+	}
 	reported := make(chan struct{})
 	late := time.AfterFunc(maxTimeout, func() {
 		s.report(errSlow)
@@ -36,11 +48,14 @@ func (s *session) holdUp(read func() error) error {
 	return err
 }
 
-// endSlowness makes the host current again, once it has taken in all that its consumer has sent.
-func (s *session) endSlowness() {
-	if s.slow && len(s.consumer.Msgs) == 0 {
+// takeIn receives msg and those that wait behind it. Unless that took long too, a slow host has then caught up.
+func (s *session) takeIn(ctx context.Context, msg *nats.Msg) error {
+	s.lastMessage = time.Now()
+	err := s.holdUp(func() error { return s.receive(ctx, msg) })
+	if err == nil && s.slow && !s.swapIsLate && time.Since(s.lastMessage) < maxTimeout {
 		s.slow = false
 		s.setCurrent()
 		s.report(nil)
 	}
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ovsagentd/ovsagentd/pkg/transport"
+	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/schema"
 	"github.com/ovsagentd/ovsagentd/pkg/transport/natskv/internal/store"
 )
 
@@ -22,8 +23,8 @@ const patience = time.Minute
 // queue makes connections on which the server's answers can be held back, and the client's requests lost.
 type queue struct {
 	held sync.Mutex
-	// While lose is set, lost counts the requests.
-	lose atomic.Bool
+	// While lose is set, the requests that begin with it are lost, and counted.
+	lose atomic.Pointer[string]
 	lost atomic.Int32
 
 	mu   sync.Mutex
@@ -36,7 +37,7 @@ type queued struct {
 }
 
 func (q *queue) Dial(network, address string) (net.Conn, error) {
-	q.lose.Store(false)
+	q.lose.Store(nil)
 	conn, err := new(net.Dialer).DialContext(context.Background(), network, address)
 	return queued{conn, q}, err
 }
@@ -51,9 +52,11 @@ func (q queued) Read(p []byte) (int, error) {
 func (q queued) Write(p []byte) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.sent = append(q.sent, p...); q.lose.Load() {
-		q.lost.Add(int32(bytes.Count(p, []byte("PUB "))))
-		return len(p), nil
+	q.sent = append(q.sent, p...)
+	if lose := q.lose.Load(); lose != nil && bytes.Contains(p, []byte(*lose)) {
+		q.lost.Add(1)
+		// They go to a subject of the same length, whose subscriber never answers.
+		return q.Conn.Write(bytes.ReplaceAll(p, []byte(*lose), []byte("PUB lost."+(*lose)[len("PUB lost."):])))
 	}
 	return q.Conn.Write(p)
 }
@@ -91,6 +94,9 @@ func followSlowServer(t *testing.T) (*Client, *queue) {
 		t.Fatal(err)
 	}
 	t.Cleanup(nc.Close)
+	if _, err := nc.SubscribeSync("lost.>"); err != nil {
+		t.Fatal(err)
+	}
 	c, err := New(nc, nil, Options{Host: "h1"})
 	if err = errors.Join(err, store.New(nc, nil, 0).Init(t.Context())); err != nil {
 		t.Fatal(err)
@@ -145,7 +151,7 @@ func TestAHostWaitsForASlowServerAndAsksNothingTwice(t *testing.T) {
 func TestAHostDoesNotWaitForARequestThatWentWithItsConnection(t *testing.T) {
 	t.Parallel()
 	c, q := followSlowServer(t)
-	q.lose.Store(true)
+	q.lose.Store(new("PUB $KV.ovsagentd-status."))
 	reported := make(chan error, 1)
 	go func() {
 		_, err := c.Report(t.Context(), transport.Status{Ports: []transport.PortStatus{{ID: "p1", State: transport.Up}}})
@@ -156,4 +162,25 @@ func TestAHostDoesNotWaitForARequestThatWentWithItsConnection(t *testing.T) {
 		t.Fatal(err)
 	}
 	until(t, "the report has ended, and the host is fresh", func() bool { return len(reported) > 0 && c.Health().Fresh })
+}
+
+func TestAHostIsStaleWhileANewFeedLacksItsConsumer(t *testing.T) {
+	t.Parallel()
+	c, q := followSlowServer(t)
+	q.lose.Store(new("PUB $JS.API.CONSUMER.CREATE."))
+	defer c.Watch(transport.Scope{Kind: transport.MembersScope, ID: "web"}, func(transport.Update) {})()
+	until(t, "the host is stale", func() bool { return !c.Health().Fresh })
+	heard := c.nc.Stats().InMsgs
+	until(t, "the old consumers have sent more heartbeats", func() bool { return c.nc.Stats().InMsgs > heard+3 })
+	if c.Health().Fresh {
+		t.Error("the host is fresh again")
+	}
+}
+
+func TestNoRequestOfTheReporterCanMakeItsHostSeemDead(t *testing.T) {
+	t.Parallel()
+	c, _ := followSlowServer(t)
+	if gap := schema.HeartbeatInterval + minTimeout + c.reporter.bucket.Patience(); gap >= schema.AgentTimeout {
+		t.Errorf("a lost write keeps the next heartbeat back until %s after the last", gap)
+	}
 }

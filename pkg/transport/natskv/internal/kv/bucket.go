@@ -81,9 +81,10 @@ type Bucket struct {
 	// Anchor is a key that is read along with all others. The server says how current an answer is only if the
 	// answer is not empty.
 	Anchor string
-	// Timeout is how long the server may stay silent. Pace, if set, lengthens that while the servers are slow.
-	Timeout time.Duration
-	Pace    *Pace
+	// Timeout is how long the server may stay silent. Pace, if set, lengthens that while the servers are slow, up to
+	// LongestTimeout if that is set.
+	Timeout, LongestTimeout time.Duration
+	Pace                    *Pace
 }
 
 // Stream returns the name of the stream behind the bucket.

@@ -69,7 +69,13 @@ func (p *Pace) timeout(usual time.Duration, now time.Time) time.Duration {
 }
 
 // Patience returns how long the server may stay silent now.
-func (b Bucket) Patience() time.Duration { return b.Pace.timeout(b.Timeout, time.Now()) }
+func (b Bucket) Patience() time.Duration {
+	patience := b.Pace.timeout(b.Timeout, time.Now())
+	if b.LongestTimeout > 0 {
+		return min(patience, b.LongestTimeout)
+	}
+	return patience
+}
 
 // bePatient lengthens the timeout of one request. A long wait must end when the connection does, since the request is
 // then lost, and the returned context sees to that. The caller calls done.
