@@ -59,7 +59,10 @@ func (m Monitor) Run(ctx context.Context, deliver func(Update)) error {
 		wake := make(chan struct{}, 1)
 		changed := events.NewBus[rowID, struct{}](wake)
 		rows.AddEventHandler(marker{changed})
-		if _, err := c.Monitor(setup, columns(c)); err != nil {
+		request, done := requestContext(ctx, timeout)
+		_, err := c.Monitor(request, columns(c))
+		done()
+		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return fmt.Errorf("monitor OVSDB: %w", err)
 		}
 		j := newJoin(rows)
@@ -94,6 +97,17 @@ func (m Monitor) Snapshot(ctx context.Context) (Update, error) {
 	return first, nil
 }
 
+// requestContext returns a context that outlasts ctx by a moment, because a request of libovsdb races with its own
+// answer if it is cut short. The caller calls done.
+func requestContext(ctx context.Context, timeout time.Duration) (_ context.Context, done func()) {
+	request, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })
+	return request, func() {
+		stop()
+		cancel()
+	}
+}
+
 // probe returns when the server stops answering.
 func probe(ctx context.Context, c client.Client, timeout time.Duration) error {
 	tick := time.NewTicker(timeout)
@@ -104,13 +118,10 @@ func probe(ctx context.Context, c client.Client, timeout time.Duration) error {
 			return ctx.Err()
 		case <-tick.C:
 		}
-		// libovsdb's Echo races with its own answer if it is cut short, so at the end of ctx it gets a moment to finish.
-		echo, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-		stop := context.AfterFunc(ctx, func() { time.AfterFunc(200*time.Millisecond, cancel) })
+		echo, done := requestContext(ctx, timeout)
 		err := c.Echo(echo)
-		stop()
 		late := echo.Err() != nil // Echo would call that an incorrect response.
-		cancel()
+		done()
 		if late {
 			return fmt.Errorf("ovsdb-server gave no answer in %s", timeout)
 		} else if err != nil {

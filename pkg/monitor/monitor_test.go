@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -65,5 +66,23 @@ func TestDeltasAddUpToASnapshot(t *testing.T) {
 	labtest.Must(t, h.StartOVSDB())
 	if err := <-ended; err == nil {
 		t.Error("Run returned no error when the server went away")
+	}
+}
+
+// With the race detector, this finds a request that is cut short while its answer is being read.
+func TestRunCanEndAtAnyMomentOfItsStart(t *testing.T) {
+	h := labtest.Host(t, labtest.New(t), lab.HostConfig{Name: "h1"})
+	m := monitor.Monitor{Endpoint: h.OVSDBConnection()}
+	const moments = 200
+	began := time.Now()
+	labtest.Get(m.Snapshot(t.Context()))(t)
+	start := time.Since(began)
+	for i := range time.Duration(moments) {
+		ctx, cancel := context.WithTimeout(t.Context(), start*i/moments)
+		err := m.Run(ctx, func(monitor.Update) {})
+		cancel()
+		if err == nil {
+			t.Fatal("Run returned no error at the end of its context")
+		}
 	}
 }
