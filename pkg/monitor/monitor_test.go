@@ -77,8 +77,8 @@ func TestRunCanEndAtAnyMomentOfItsStart(t *testing.T) {
 	began := time.Now()
 	labtest.Get(m.Snapshot(t.Context()))(t)
 	start := time.Since(began)
-	for i := range time.Duration(moments) {
-		ctx, cancel := context.WithTimeout(t.Context(), start*i/moments)
+	for i := range moments {
+		ctx, cancel := context.WithTimeout(t.Context(), start*time.Duration(i)/moments)
 		err := m.Run(ctx, func(monitor.Update) {})
 		cancel()
 		if err == nil {
